@@ -1,0 +1,82 @@
+"""The work that every contestant is given, and the commands that give it to parlzoo."""
+
+import sys
+from dataclasses import dataclass
+
+from processes import ROOT
+
+ENDLESS = ["--steps", "1000000000"]
+EXAMPLE = [sys.executable, str(ROOT / "examples" / "impala" / "train.py")]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Pong with an LSTM that is trained through the whole rollout. A step is four frames."""
+
+    name: str
+    envs: int
+    rollout: int
+    epochs: int
+    minibatches: int
+    image_size: int = 84
+    frame_stack: int = 4
+    encoder: str = "nature"
+    hidden_size: int = 256
+    normalize: bool = False
+    learning_rate: float = 2.5e-4
+
+
+PPO = Workload("ppo", envs=8, rollout=128, epochs=4, minibatches=4)
+ONE_PASS = Workload("one-pass", envs=16, rollout=32, epochs=1, minibatches=1)
+# What parlzoo's default PPO sees and does, for the peers' learning curves.
+SMALL = Workload(
+    "small",
+    envs=32,
+    rollout=32,
+    epochs=3,
+    minibatches=4,
+    image_size=42,
+    frame_stack=1,
+    encoder="small",
+    hidden_size=128,
+    normalize=True,
+    learning_rate=1e-3,
+)
+
+
+def _flags(graph: str, settings: dict[str, object]) -> list[str]:
+    flags = [*ENDLESS, "--graph", graph, "--device", "cpu"]
+    for key, value in {"run.log_interval": 1, **settings}.items():
+        flags += ["--set", f"{key}={str(value).lower()}"]
+    return flags
+
+
+def example_command(graph: str = "dynamic", settings: dict[str, object] | None = None) -> list[str]:
+    return [*EXAMPLE, *_flags(graph, settings or {})]
+
+
+def parlzoo_command(algo: str, work: Workload, graph: str = "dynamic") -> list[str]:
+    settings: dict[str, object] = {
+        "env.num_envs": work.envs,
+        "env.image_size": work.image_size,
+        "env.frame_stack": work.frame_stack,
+        "model.encoder": work.encoder,
+        "model.hidden_size": work.hidden_size,
+        "model.normalize": work.normalize,
+        "model.join_input": False,
+        "algorithm.rollout_length": work.rollout,
+        "algorithm.epochs": work.epochs,
+        "algorithm.minibatches": work.minibatches,
+        "algorithm.optimizer": "adam",
+    }
+    return [
+        sys.executable,
+        "-m",
+        "parlzoo",
+        "train",
+        "--algo",
+        algo,
+        "--env",
+        "Pong",
+        *_flags(graph, settings),
+    ]
