@@ -41,7 +41,7 @@ class Peer:
         return [str(self.python(venvs)), str(script), json.dumps({**asdict(work), **setting, "seed": seed})]
 
     def prepare(self, venvs: Path, work: Workload, retune: bool = False) -> Setting:
-        """Install the peer if need be, and return its fastest setting. Each is tried once, then remembered."""
+        """Install the peer if need be, and return its fastest setting, which is found once and stored."""
         self.install(venvs)
         store = venvs / f"{self.name}-{work.name}.json"
         trials = json.loads(store.read_text()) if store.exists() else []
