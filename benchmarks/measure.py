@@ -101,6 +101,4 @@ def measure(command: list[str], warm_up: int = 2) -> Result:
 
 def _advance(updates: Iterator[Update], start: Update, count: int, seconds: float) -> tuple[Update, int]:
     """Return the first update at least `count` updates and `seconds` after `start`, and its number."""
-    return next(
-        (u, n) for n, u in enumerate(updates, 1) if n >= count and u.arrived - start.arrived >= seconds
-    )
+    return next((u, n) for n, u in enumerate(updates, 1) if n >= count and u.arrived - start.arrived >= seconds)

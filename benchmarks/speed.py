@@ -75,9 +75,7 @@ def show(rounds: Rounds, settings: dict[str, rivals.Setting]) -> None:
         speeds = [result["steps_per_second"] for result in results]
         peak = "" if name == "emulator" else f"{max(result['peak_mb'] for result in results):.0f}"
         setting = ", ".join(f"{key}={value}" for key, value in settings.get(name, {}).items())
-        rows.append(
-            [LABELS[name], ", ".join(f"{s:.0f}" for s in speeds), f"{median(speeds):.0f}", peak, setting]
-        )
+        rows.append([LABELS[name], ", ".join(f"{s:.0f}" for s in speeds), f"{median(speeds):.0f}", peak, setting])
     print_table(["Contestant", "Steps/s by round", "Median", "Peak MB", "Setting"], rows)
     rows = [
         [LABELS[name], LABELS.get(other, other), f"{ratio:.0%}" if other == "emulator" else f"{ratio:.2f}x"]
@@ -118,9 +116,7 @@ def main() -> None:
         return
 
     settings = {
-        name: peer.prepare(args.venvs, work, args.tune)
-        for name, (peer, work) in PEERS.items()
-        if name in names
+        name: peer.prepare(args.venvs, work, args.tune) for name, (peer, work) in PEERS.items() if name in names
     }
     if args.tune:
         return
@@ -129,9 +125,7 @@ def main() -> None:
         for name in names:
             result = run(name, args.venvs, settings)
             rounds[name].append(result)
-            print(
-                f"Round {number}: {LABELS[name]}: {result['steps_per_second']:.0f} steps/s", file=sys.stderr
-            )
+            print(f"Round {number}: {LABELS[name]}: {result['steps_per_second']:.0f} steps/s", file=sys.stderr)
         save(args.out / "speed.json", {"settings": settings, "rounds": rounds, "ratios": ratios(rounds)})
     show(rounds, settings)
 

@@ -1,0 +1,7 @@
+"""Train IMPALA with an LSTM on Pong. Takes the flags of `parlzoo train`, such as `--env Breakout`."""
+
+import sys
+
+from parlzoo.cli import main
+
+main(["train", "--algo", "impala", *sys.argv[1:]])

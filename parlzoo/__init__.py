@@ -1,0 +1,66 @@
+"""Recurrent IMPALA, A2C and PPO on PaddlePaddle."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from parlzoo import runtime
+from parlzoo.errors import ConfigError, ModelError, TrainingError, UserError
+from parlzoo.signals import Decision, Inputs, Output
+
+if TYPE_CHECKING:
+    from parlzoo import layers
+    from parlzoo.algorithms import A2C, IMPALA, PPO
+    from parlzoo.core import Agent, Algorithm, Batch, Minibatch, Model
+    from parlzoo.envs import make_env
+    from parlzoo.policy import Policy, load
+    from parlzoo.runs import Run
+    from parlzoo.training import Callback, train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "A2C",
+    "IMPALA",
+    "PPO",
+    "Agent",
+    "Algorithm",
+    "Batch",
+    "Callback",
+    "ConfigError",
+    "Decision",
+    "Inputs",
+    "Minibatch",
+    "Model",
+    "ModelError",
+    "Output",
+    "Policy",
+    "Run",
+    "TrainingError",
+    "UserError",
+    "layers",
+    "load",
+    "make_env",
+    "train",
+]
+
+# Paddle takes seconds to import, and environment workers, `doctor` and config errors need none of it.
+_HOMES = {
+    "algorithms": ("A2C", "IMPALA", "PPO"),
+    "core": ("Agent", "Algorithm", "Batch", "Minibatch", "Model"),
+    "envs": ("make_env",),
+    "policy": ("Policy", "load"),
+    "runs": ("Run",),
+    "training": ("Callback", "train"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "layers":
+        return importlib.import_module("parlzoo.layers")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"parlzoo.{home}"), name)
+    raise AttributeError(f"module 'parlzoo' has no attribute {name!r}")
+
+
+runtime.tune_process()

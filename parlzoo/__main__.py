@@ -1,0 +1,3 @@
+from parlzoo.cli import main
+
+main()

@@ -1,0 +1,19 @@
+"""Advantage actor-critic (Mnih et al., 2016), with generalised advantage estimates."""
+
+import numpy as np
+from paddle import Tensor
+
+from parlzoo.algorithms.actor_critic import ActorCriticAlgorithm
+from parlzoo.algorithms.returns import gae
+from parlzoo.core import Batch, Minibatch
+
+
+class A2C(ActorCriticAlgorithm):
+    name = "a2c"
+
+    def targets(self, batch: Batch) -> dict[str, np.ndarray]:
+        advantage = gae(*batch.rewards_and_discounts(self.config.gamma), batch.value, self.config.trace_lambda)
+        return {"value": batch.value[:-1] + advantage, "advantage": advantage}
+
+    def estimates(self, value: Tensor, log_ratio: Tensor, minibatch: Minibatch) -> tuple[Tensor, Tensor]:
+        return minibatch.targets["value"], minibatch.targets["advantage"]

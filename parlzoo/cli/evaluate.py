@@ -1,0 +1,40 @@
+"""Play whole games with a trained agent, and print their scores."""
+
+import argparse
+import contextlib
+import json
+import sys
+
+from parlzoo.policy import load
+
+
+def add_source_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="the folder of a run, a checkpoint or an export")
+    parser.add_argument("--model", metavar="FILE.py:CLASS", help="the model, if it is not where the run recorded it")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source_arguments(parser)
+    add = parser.add_argument
+    add("--episodes", type=int, default=10, help="default: 10")
+    add("--seed", type=int, default=0, help="default: 0")
+    add("--greedy", action="store_true", help="take the likeliest action, and draw none")
+    add(
+        "--wipe-memory",
+        action="store_true",
+        help="clear the memory before every step, to see what it is worth",
+    )
+    add("--json", action="store_true", help="print mean, std and returns as JSON")
+
+
+def run(options: argparse.Namespace) -> None:
+    with contextlib.redirect_stdout(sys.stderr):  # the user's code may print
+        policy = load(options.source, model=options.model)
+        result = policy.evaluate(
+            options.episodes, seed=options.seed, greedy=options.greedy, wipe_memory=options.wipe_memory
+        )
+    if options.json:
+        print(json.dumps(result._asdict()))
+        return
+    print(f"Mean {result.mean:.2f}, standard deviation {result.std:.2f}, {options.episodes} games")
+    print("Returns:", " ".join(f"{score:g}" for score in result.returns))

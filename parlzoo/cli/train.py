@@ -1,0 +1,53 @@
+"""Train an agent."""
+
+import argparse
+import contextlib
+import json
+import sys
+from pathlib import Path
+
+from parlzoo.config import read_assignment, read_file
+from parlzoo.training.progress import ProgressDisplay
+from parlzoo.training.starting import Request
+
+ENV_HELP = "an Atari game, a Gymnasium id, CueRecall, or FILE.py:FACTORY (default: Pong)"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("config", nargs="?", type=Path, metavar="CONFIG.yaml", help="settings; the flags win over it")
+    add("--algo", help="impala (default), a2c, ppo, or FILE.py:CLASS")
+    add("--env", help=ENV_HELP)
+    add("--model", metavar="FILE.py:CLASS", help="your own model")
+    add("--steps", help="agent steps in all, such as 2e6")
+    add("--seed")
+    add("--graph", metavar="dynamic|static")
+    add("--device", metavar="auto|cpu|gpu[:N]")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="any config key; may be repeated")
+    add("--runs-dir", type=Path, default=Path("runs"), help="default: runs")
+    add("--run-id", help="the run's folder name (default: algorithm, environment and time)")
+    add("--resume", nargs="?", const=True, default=False, metavar="RUN_ID", help="go on with a run")
+    add("--force", action="store_true", help="replace a run that exists")
+    add("--init-from", type=Path, metavar="SOURCE", help="start from the weights of a run or a checkpoint")
+    add("--dry-run", action="store_true", help="check everything, and print the resolved config as JSON")
+
+
+def run(options: argparse.Namespace) -> None:
+    config, run_id = options.config, options.run_id
+    if isinstance(options.resume, str):  # the word after --resume is the run's id, unless that is given
+        config, run_id = (config, options.resume) if run_id is None else (config or Path(options.resume), run_id)
+    layers = [read_file(config)] if config else []
+    request = Request(layers, options.runs_dir, run_id, bool(options.resume), options.force, options.init_from)
+    flags = ("algo", "env", "model", "steps", "seed", "graph", "device")
+    request.add_flags("the flags", **{flag: getattr(options, flag) for flag in flags})
+    request.layers += map(read_assignment, options.set)
+    if options.dry_run:
+        with contextlib.redirect_stdout(sys.stderr):  # the user's code may print
+            recipe, _, _ = request.prepare()
+        print(json.dumps(recipe.config.to_json(), indent=2))
+        return
+    finished = request.start([ProgressDisplay()])
+    last = (finished.metrics() or [{}])[-1]
+    if "eval/return" in last:
+        print(f"Evaluation: mean {last['eval/return']:.2f}, standard deviation {last['eval/return_std']:.2f}")
+    print(f"Run: {finished.path}")

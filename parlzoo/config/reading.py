@@ -1,0 +1,169 @@
+"""Turns a YAML file, or a `--set` flag, into plain values that remember where they came from."""
+
+import io
+import unicodedata
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+from ruamel.yaml import YAML, events, nodes
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import YAMLError
+
+from parlzoo.config.defaults import Values, merge
+from parlzoo.errors import ConfigError
+
+MAX_BYTES = 64 * 1024
+MAX_DEPTH = 16
+MAX_VALUES = 10_000  # with every alias expanded
+
+Key = tuple[Any, ...]
+
+
+@dataclass
+class Layer:
+    """One source of settings."""
+
+    origin: str
+    values: Values
+    folder: Path = Path()  # where its relative paths start
+    lines: dict[Key, int] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    prefix: Key = ()  # where `values` sits in the file
+
+    def describe(self, key: Key, problem: str) -> str:
+        key = self.prefix + key
+        known = [self.lines[key[:size]] for size in range(len(key) + 1) if key[:size] in self.lines]
+        place = f"{self.origin}, line {known[-1]}" if known else self.origin
+        return f"{place}: {'.'.join(map(str, key))} {problem}"
+
+
+class _Constructor(SafeConstructor):
+    """Keeps a date as the text that was typed: no setting is one."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+def read_file(path: Path) -> Layer:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: can't read this config file ({error.strerror}). Check the path.") from None
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"{path}: a config file may hold at most {MAX_BYTES // 1024} KB. Is this the right file?")
+    text = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "gb18030", "cp1252"]).best()
+    if text is None:
+        raise ConfigError(f"{path}: this is not text in a known encoding. Save it as UTF-8.")
+    layer = Layer(str(path), {}, path.parent)
+    values = _parse(str(text), layer)
+    if not isinstance(values, dict | None):
+        raise ConfigError(f"{path}: expected lines of `key: value`, with a plain colon and a space after it.")
+    layer.values = values or {}
+    return layer
+
+
+def read_assignment(assignment: str) -> Layer:
+    """One `--set KEY=VALUE`, whose value is YAML."""
+    key, equals, text = assignment.partition("=")
+    if not equals or not key.strip() or len(assignment) > MAX_BYTES:
+        raise ConfigError(f"--set {assignment[:80]}: write it as KEY=VALUE, such as algorithm.gamma=0.9.")
+    scratch = Layer(f"--set {key}", {})
+    value = _parse(text, scratch)
+    if not text.strip():
+        scratch.problems.append(f"--set {key}: the value is missing. Write it after the `=`.")
+    layer = layer_from_pairs("--set", {key.strip(): value})
+    layer.problems = scratch.problems
+    return layer
+
+
+def layer_from_pairs(origin: str, pairs: Values) -> Layer:
+    """Settings whose keys may be dotted, as in `{"algorithm.gamma": 0.9}`."""
+    nested = []
+    for key, value in pairs.items():
+        parts = str(key).split(".")
+        if len(parts) > MAX_DEPTH:
+            raise ConfigError(f"{origin}: a key may have at most {MAX_DEPTH} parts.")
+        for part in reversed(parts):
+            value = {part: value}
+        nested.append(value)
+    return Layer(origin, merge(*nested))
+
+
+def to_yaml(values: Values) -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 4096
+    yaml.dump(values, text)
+    return text.getvalue()
+
+
+def _parse(text: str, layer: Layer) -> Any:
+    # Text pasted from a web page or typed with a Chinese keyboard has spaces that YAML takes for letters.
+    text = "".join(" " if unicodedata.category(letter) == "Zs" else letter for letter in text)
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor, yaml.allow_duplicate_keys = _Constructor, True
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            _check_limits(YAML(typ="safe", pure=True).parse(text), layer.origin)
+            _note_lines(yaml.compose(text), (), layer)
+            return yaml.load(text)
+    except (YAMLError, TypeError, ValueError, KeyError) as error:
+        if isinstance(error, ConfigError):
+            raise
+        raise ConfigError(_explain(error, text, layer.origin)) from None
+
+
+def _explain(error: Exception, text: str, origin: str) -> str:
+    mark = getattr(error, "problem_mark", None)
+    if mark is None:
+        return f"{origin}: this is not valid YAML ({' '.join(str(error).split())[:200]}). Retype it as plain text."
+    lines = [*text.split("\n"), ""]
+    place = f"{origin}, line {mark.line + 1}"
+    if "\t" in lines[min(mark.line, len(lines) - 1)]:
+        return f"{place}: YAML does not allow a tab here. Use spaces."
+    problem = getattr(error, "problem", "")
+    return f"{place}: {problem}. Check the indentation, brackets, quotes and colons on this line and the one before."
+
+
+def _check_limits(stream: Any, origin: str) -> None:
+    """Count what the text would expand to, without expanding it."""
+    total = 0
+    opened: list[list[Any]] = []  # anchor, values before it, and height, of each open collection
+    anchors: dict[str, tuple[int, int]] = {}
+    for event in stream:
+        height = 0
+        if isinstance(event, events.AliasEvent):
+            if any(anchor == event.anchor for anchor, _, _ in opened):
+                raise ConfigError(f"{origin}: the alias *{event.anchor} holds itself. Write its values out.")
+            size, height = anchors.get(event.anchor, (1, 0))
+            total += size
+        elif isinstance(event, events.CollectionStartEvent):
+            opened.append([event.anchor, total, 1])
+            total += 1
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, before, height = opened.pop()
+            anchors[anchor] = (total - before, height)
+        elif isinstance(event, events.ScalarEvent):
+            total += 1
+        if opened:
+            opened[-1][2] = max(opened[-1][2], height + 1)
+        if len(opened) + height > MAX_DEPTH:
+            raise ConfigError(f"{origin}: values may be nested at most {MAX_DEPTH} deep. Flatten them.")
+        if total > MAX_VALUES:
+            raise ConfigError(f"{origin}: it may hold at most {MAX_VALUES:,} values, aliases expanded. Shorten it.")
+
+
+def _note_lines(node: Any, key: Key, layer: Layer) -> None:
+    if isinstance(node, nodes.SequenceNode):
+        for index, item in enumerate(node.value):
+            _note_lines(item, (*key, index), layer)
+    for name, value in node.value if isinstance(node, nodes.MappingNode) else []:
+        inner, line = (*key, str(name.value)), name.start_mark.line + 1
+        earlier, layer.lines[inner] = layer.lines.get(inner), line
+        if earlier is not None:
+            layer.problems.append(layer.describe(inner, f"is also set on line {earlier}. Keep one of the two."))
+        _note_lines(value, inner, layer)

@@ -1,0 +1,141 @@
+"""Every config key. docs/config.md describes them, and `defaults.py` has what differs by algorithm."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
+
+from parlzoo.config.values import Amount, Count, Device, Fraction, Positive, Schedule, Whole, Word
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Wrapper(Section):
+    source: str
+    kwargs: dict[str, JsonValue] = {}
+
+
+class EnvConfig(Section):
+    name: str = "Pong"
+    num_envs: Count = 32
+    kwargs: dict[str, JsonValue] = {}
+    wrappers: list[Wrapper] = []
+    max_episode_steps: Count | None = None
+    timeout: Positive = 60.0
+    startup_timeout: Positive = 120.0
+    image_size: Annotated[Count, Field(ge=16, le=256)] = 42
+    frame_stack: Annotated[Count, Field(le=64)] = 1
+    sticky_actions: Fraction = 0.0
+    flicker: Fraction = 0.0
+    life_loss_ends_return: bool = True
+
+    @field_validator("wrappers", mode="before")
+    @classmethod
+    def _allow_bare_names(cls, value: Any) -> Any:
+        return [{"source": w} if isinstance(w, str) else w for w in value] if isinstance(value, list) else value
+
+
+ATARI_KEYS = ("image_size", "frame_stack", "sticky_actions", "flicker", "life_loss_ends_return")
+
+
+class ModelConfig(Section):
+    source: str | None = None
+    kwargs: dict[str, JsonValue] = {}
+    encoder: Annotated[Literal["small", "nature", "resnet", "mlp"], Word] = "small"
+    core: Annotated[Literal["lstm", "gru", "none"], Word] = "lstm"
+    hidden_size: Annotated[Count, Field(le=8192)] = 128
+    num_layers: Annotated[Count, Field(le=16)] = 1
+    normalize: bool = True
+    join_input: bool = True
+    previous_action: bool = False
+    previous_reward: bool = False
+
+
+BUILT_IN_MODEL_KEYS = tuple(key for key in ModelConfig.model_fields if key not in ("source", "kwargs"))
+
+
+class AlgorithmConfig(Section):
+    name: Annotated[str, Word] = "impala"
+    source: str | None = None
+    gamma: Fraction = 0.99
+    trace_lambda: Fraction = 0.9
+    rollout_length: Count = 16
+    sequence_length: Count | None = None
+    burn_in: Whole = 0
+    epochs: Annotated[Count, Field(le=1000)] = 1
+    minibatches: Count = 1
+    optimizer: Annotated[Literal["adam", "muon"], Word] = "adam"
+    learning_rate: Amount = 1e-3
+    learning_rate_schedule: Schedule = "linear"
+    entropy_weight: Amount = 0.01
+    entropy_schedule: Schedule = "constant"
+    value_weight: Amount = 0.5
+    max_grad_norm: Positive = 0.5
+    normalize_advantages: bool = False
+    scale_values: bool = True
+    clip_range: Positive = 0.2
+    clip_rho: Positive = 1.0
+    clip_pg_rho: Positive = 1.0
+
+    @property
+    def length(self) -> int:
+        """The steps in one sequence."""
+        return self.sequence_length or self.rollout_length
+
+    def problems(self) -> list[tuple[str, str]]:
+        """The keys that don't fit the others, each with the reason."""
+        found = []
+        if self.rollout_length % self.length:
+            reason = f"is {self.length}, but must divide algorithm.rollout_length ({self.rollout_length})"
+            found.append(("sequence_length", f"{reason}. Change either."))
+        if self.burn_in and (self.burn_in > self.length or self.length == self.rollout_length):
+            mend = "Set sequence_length below rollout_length, and burn_in to no more than sequence_length."
+            found.append(("burn_in", f"replays the end of the sequence before, in the same rollout. {mend}"))
+        return found
+
+
+class AgentConfig(Section):
+    source: str | None = None
+
+
+class ActorsConfig(Section):
+    count: Annotated[Whole, Field(le=256)] = 1
+    backend: Annotated[Literal["local"], Word] = "local"
+
+
+class RunConfig(Section):
+    checkpoint_interval: Count = 100_000
+    keep_checkpoints: Count = 5
+    log_interval: Annotated[Count, Field(le=5000)] = 5000
+    eval_interval: Whole = 0
+    eval_episodes: Annotated[Whole, Field(le=100_000)] = 10
+
+
+class Config(Section):
+    steps: Count = 1_000_000
+    seed: Annotated[Whole, Field(lt=2**32)] = 1
+    graph: Annotated[Literal["dynamic", "static"], Word] = "dynamic"
+    device: Device = "auto"
+    env: EnvConfig = EnvConfig()
+    model: ModelConfig = ModelConfig()
+    algorithm: AlgorithmConfig = AlgorithmConfig()
+    agent: AgentConfig = AgentConfig()
+    actors: ActorsConfig = ActorsConfig()
+    run: RunConfig = RunConfig()
+
+    @property
+    def batch_steps(self) -> int:
+        """The environment steps in one update."""
+        return self.env.num_envs * self.algorithm.rollout_length
+
+    def to_json(self) -> dict[str, Any]:
+        values = self.model_dump(mode="json")
+        for key in BUILT_IN_MODEL_KEYS if self.model.source else ("source", "kwargs"):
+            del values["model"][key]
+        return values
+
+
+SECTIONS: dict[str, type[Section]] = {
+    key: type(field.default) for key, field in Config.model_fields.items() if isinstance(field.default, Section)
+}

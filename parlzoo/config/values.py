@@ -1,0 +1,67 @@
+"""The types of config values, which take a number or a word however it is usually spelt."""
+
+import itertools
+import math
+import re
+import unicodedata
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,' ]\d{3})+")
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if not isinstance(value, str):
+        return value
+    text = unicodedata.normalize("NFKC", value).strip().replace("\N{MINUS SIGN}", "-")
+    if "," in text:
+        raise ValueError("has a comma, which could mean two things. Write numbers as 200000 or 0.0003")
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError("should be a number, such as 200000, 2e5 or 0.0003") from None
+
+
+def _whole(value: Any) -> Any:
+    text = unicodedata.normalize("NFKC", value).strip() if isinstance(value, str) else ""
+    if _GROUPED.fullmatch(text):  # in a count, 200,000 can only mean thousands
+        return int(re.sub(r"[,' ]", "", text))
+    number = _number(value)
+    if isinstance(number, float) and not (math.isfinite(number) and number.is_integer()):
+        raise ValueError("should be a whole number")
+    return int(number) if isinstance(number, float) else number
+
+
+def _word(value: Any) -> Any:
+    return unicodedata.normalize("NFKC", value).strip().lower() if isinstance(value, str) else value
+
+
+def _schedule(value: Any) -> Any:
+    if _word(value) in ("constant", "linear", "cosine"):
+        return _word(value)
+    if not isinstance(value, list | tuple) or not all(isinstance(p, list | tuple) and len(p) == 2 for p in value):
+        raise ValueError("should be constant, linear, cosine, or a list of [step, factor] pairs")
+    points = [[_whole(step), _number(factor)] for step, factor in value]
+    usable = all(isinstance(number, int | float) and 0 <= number < math.inf for point in points for number in point)
+    if not points or not usable or any(a[0] >= b[0] for a, b in itertools.pairwise(points)):
+        raise ValueError("should list [step, factor] pairs with rising steps and no negative number")
+    return points
+
+
+def _device(value: str) -> str:
+    if not re.fullmatch(r"auto|cpu|gpu(:\d+)?", value):
+        raise ValueError("should be auto, cpu, gpu or gpu:N")
+    return value
+
+
+Word = BeforeValidator(_word)
+Whole = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(_whole)]
+Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_whole)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
+Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
+Schedule = Annotated[Any, AfterValidator(_schedule)]
+Device = Annotated[str, Word, AfterValidator(_device)]

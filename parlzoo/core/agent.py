@@ -1,0 +1,65 @@
+"""NumPy in and out, and the recurrent state between steps."""
+
+from pathlib import Path
+from typing import Any
+
+from parlzoo import storage, tree
+from parlzoo.core.algorithm import Algorithm
+from parlzoo.core.batch import Batch
+from parlzoo.core.model import Weights
+from parlzoo.core.tensors import on_device, to_arrays, to_tensors
+from parlzoo.player import Player
+from parlzoo.signals import Inputs, Output
+from parlzoo.tree import Tree
+
+
+class Agent(Player):
+    """Acts (`sample`, `predict`) and learns (`learn`) through an algorithm."""
+
+    def __init__(self, algorithm: Algorithm, seed: int = 0) -> None:
+        super().__init__(algorithm.action_space, seed)
+        self.algorithm = algorithm
+
+    def initial_state(self, batch_size: int) -> Tree:
+        with on_device(self.algorithm.device):
+            return to_arrays(self.algorithm.model.initial_state(batch_size))
+
+    def step(self, inputs: Inputs, state: Tree) -> tuple[Output, Tree]:
+        # Acting is the learner's own computation with T = 1.
+        inputs = tree.apply(lambda x: (x.astype("float32") if x.dtype == "float64" else x)[None], inputs)
+        with on_device(self.algorithm.device):
+            output, state = to_arrays(self.algorithm.predict(*to_tensors((inputs, state))))
+        return tree.take(output, 0), state
+
+    def learn(self, batch: Batch) -> dict[str, float]:
+        return self.algorithm.learn(batch)
+
+    def get_weights(self) -> Weights:
+        return self.algorithm.get_weights()
+
+    def set_weights(self, weights: Weights) -> None:
+        self.algorithm.set_weights(weights)
+
+    def sync_weights_to(self, target: "Agent", decay: float = 0.0) -> None:
+        self.algorithm.sync_weights_to(target.algorithm, decay)
+
+    def save(self, path: str | Path, extra: dict[str, Any] | None = None) -> None:
+        """Write all that learning depends on to the folder `path`. `extra` joins its JSON record."""
+        algorithm = self.algorithm
+        generators = {"agent": self.rng.bit_generator.state, "algorithm": algorithm.rng.bit_generator.state}
+        parts = {"weights": self.get_weights(), "optimizer": algorithm.optimizer.get_state()}
+        storage.write_checkpoint(Path(path), parts, {**(extra or {}), "step": algorithm.steps, "rng": generators})
+
+    def restore(self, path: str | Path) -> dict[str, Any]:
+        """Take up what `save` wrote, with cleared memory, and return its JSON record."""
+        folder, algorithm = Path(path), self.algorithm
+        record = storage.read_record(folder)
+        weights, moments = (storage.read_arrays(folder, part) for part in ("weights", "optimizer"))
+        self.set_weights(weights)
+        with on_device(algorithm.device):
+            algorithm.optimizer.set_state(moments)
+        algorithm.steps = record["step"]
+        algorithm.rng.bit_generator.state = record["rng"]["algorithm"]
+        self.rng.bit_generator.state = record["rng"]["agent"]
+        self.reset()
+        return record

@@ -1,0 +1,58 @@
+"""Static graph: a function of tensors, traced into one program that Paddle runs forward and backward."""
+
+from collections.abc import Callable
+from typing import Any
+
+import paddle
+from paddle import Tensor
+
+from parlzoo import tree
+from parlzoo.errors import ModelError, summarize
+from parlzoo.tree import Tree
+
+
+class Compiled:
+    """Traces `function` once for each set of input shapes. It never falls back on eager mode.
+
+    The function is traced, not rewritten from its source: that works as well for a class from a
+    notebook, and unrolls loops over time. Python may not branch on a tensor's value.
+    """
+
+    def __init__(self, function: Callable[..., Tree]) -> None:
+        self._function = function
+        self._programs: dict[str, Callable[..., Tree]] = {}
+
+    def __call__(self, *arguments: Tree) -> Tree:
+        key = repr(tree.apply(lambda tensor: str(tensor.shape), arguments))
+        if key in self._programs:
+            return self._programs[key](arguments)
+        program = self._compile(tree.apply(lambda _: 0, arguments))
+        result = program(arguments)
+        self._programs[key] = program
+        return result
+
+    def _compile(self, form: Tree) -> Callable[..., Tree]:
+        traced: dict[str, Any] = {}
+
+        def flat(*tensors: Tensor) -> list[Tensor]:
+            try:
+                result = self._function(*tree.fill(form, tensors))
+            except Exception as error:
+                traced["error"] = error  # Paddle wraps it in pages of its own
+                raise
+            traced["form"] = tree.apply(lambda _: 0, result)
+            return tree.leaves(result)
+
+        static = paddle.jit.to_static(paddle.jit.not_to_static(flat), full_graph=True)
+
+        def program(arguments: Tree) -> Tree:
+            try:
+                results = static(*tree.leaves(arguments))
+            except Exception as error:
+                raise ModelError(
+                    f"The model can't run as a static graph. {summarize(traced.get('error', error))}\n"
+                    "Use Paddle's ops on tensors, with paddle.where for `if`, and no .numpy(); or use --graph dynamic."
+                ) from None
+            return tree.fill(traced["form"], results)
+
+        return program

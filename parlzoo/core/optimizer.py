@@ -1,0 +1,100 @@
+"""Adam and Muon, with clipping by the global norm.
+
+Paddle's optimizers key their state by process-wide generated names, so it can't be restored into a
+second model, and their clipping costs several times the update. Here state is keyed by parameter path.
+"""
+
+import math
+
+import numpy as np
+import paddle
+from paddle import Tensor, nn
+
+from parlzoo.errors import ModelError, TrainingError
+from parlzoo.layers import ActorCritic
+
+_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-5
+
+
+class Optimizer:
+    """Adam (Kingma and Ba, 2015). With `muon`, hidden matrices take Muon's step (Jordan et al., 2024) instead."""
+
+    def __init__(self, model: nn.Layer, max_grad_norm: float, muon: bool = False) -> None:
+        self.max_grad_norm = max_grad_norm
+        self.parameters = {name: p for name, p in model.named_parameters() if not p.stop_gradient}
+        heads = {id(p) for layer in model.sublayers() if isinstance(layer, ActorCritic) for p in layer.parameters()}
+        self._matrices = {name for name, p in self.parameters.items() if muon and p.ndim > 1 and id(p) not in heads}
+        self._moments: dict[str, Tensor] = {}  # made at the first step: an actor never needs them
+        self.steps = 0
+
+    def step(self, learning_rate: float) -> float:
+        """Apply and clear the gradients. Returns their norm before clipping."""
+        grads = {name: p.grad for name, p in self.parameters.items() if p.grad is not None}
+        with paddle.no_grad():
+            flat = [grad.reshape([-1]) for grad in grads.values()]
+            norm = math.sqrt(float(paddle.add_n([paddle.matmul(grad, grad) for grad in flat])))
+            if math.isfinite(norm):
+                self.steps += 1
+                clip = min(1.0, self.max_grad_norm / (norm + 1e-6))
+                for name, grad in grads.items():
+                    rule = self._muon if name in self._matrices else self._adam
+                    self.parameters[name].subtract_(rule(name, grad.scale_(clip), learning_rate))
+        for parameter in self.parameters.values():
+            parameter.clear_gradient(False)
+        if not math.isfinite(norm):
+            raise TrainingError("The gradient is not finite, so it was not applied. Lower algorithm.learning_rate.")
+        return norm
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        return {
+            "steps": np.array([self.steps]),
+            **{key: moment.numpy() for key, moment in self._moments.items()},
+        }
+
+    def set_state(self, state: dict[str, np.ndarray]) -> None:
+        moments = {key: array for key, array in state.items() if key != "steps"}
+        for key, array in moments.items():
+            kind, _, name = key.partition("/")
+            fits = name in self.parameters and list(array.shape) == list(self.parameters[name].shape)
+            if not fits or (kind == "momentum") != (name in self._matrices):
+                raise ModelError(f"The saved optimizer state {key} doesn't fit. Use the same model and optimizer.")
+        self._moments = {key: paddle.to_tensor(array) for key, array in moments.items()}
+        self.steps = int(state["steps"][0])
+
+    def _moment(self, kind: str, name: str) -> Tensor:
+        key = f"{kind}/{name}"
+        if key not in self._moments:
+            self._moments[key] = paddle.zeros(self.parameters[name].shape)
+        return self._moments[key]
+
+    def _adam(self, name: str, grad: Tensor, rate: float) -> Tensor:
+        # The moments are plain decayed sums; their weights, 1 - beta, fold into the two scalars.
+        mean = self._moment("sum", name).scale_(_BETA1).add_(grad)
+        square = self._moment("sum_of_squares", name).scale_(_BETA2).add_(grad * grad)
+        mean_weight = (1 - _BETA1) / (1 - _BETA1**self.steps)
+        square_weight = (1 - _BETA2) / (1 - _BETA2**self.steps)
+        return (mean / square.sqrt().scale_(math.sqrt(square_weight), _EPSILON)).scale_(rate * mean_weight)
+
+    def _muon(self, name: str, grad: Tensor, rate: float) -> Tensor:
+        momentum = self._moment("momentum", name).scale_(_BETA1).add_(grad)
+        matrix = momentum.scale(_BETA1).add_(grad).reshape([grad.shape[0], -1])
+        # This size matches a typical Adam step (Liu et al., 2025), so one learning rate serves both.
+        return orthogonalize(matrix).scale_(rate * 0.2 * math.sqrt(max(matrix.shape))).reshape(grad.shape)
+
+
+def orthogonalize(matrix: Tensor) -> Tensor:
+    """The matrix with its singular values brought near 1, by five Newton-Schulz steps.
+
+    The steps run on the Gram matrix of the short side, so the long side costs only two products.
+    """
+    tall = matrix.shape[0] > matrix.shape[1]
+    gram = paddle.matmul(matrix, matrix, transpose_x=tall, transpose_y=not tall)
+    size = math.sqrt(float(gram.trace())) + 1e-7
+    gram, identity = gram.scale_(size**-2), paddle.eye(gram.shape[0]).scale_(3.4445)
+    product = None
+    for remaining in reversed(range(5)):
+        factor = paddle.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315).add_(identity)
+        product = factor.scale(1 / size) if product is None else factor @ product
+        if remaining:
+            gram = factor @ gram @ factor
+    return paddle.matmul(matrix, product, transpose_y=True) if tall else product @ matrix

@@ -1,0 +1,68 @@
+"""Devices, and the way between arrays and tensors."""
+
+import contextlib
+from collections.abc import Iterator
+
+import paddle
+from paddle import nn
+
+from parlzoo import tree
+from parlzoo.errors import UserError
+from parlzoo.tree import Tree
+
+
+def choose_device(asked: str) -> str:
+    """`auto`, `cpu`, `gpu` or `gpu:N` as the name of a device that is there."""
+    if asked == "cpu":
+        return asked
+    count = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
+    if asked == "auto":
+        return "gpu:0" if count else "cpu"
+    index = int(asked.partition(":")[2] or 0)
+    if not paddle.is_compiled_with_cuda():
+        raise UserError(
+            f"The device is {asked}, but this Paddle is built for the CPU. Use --device cpu, or uninstall "
+            "paddlepaddle and install paddlepaddle-gpu."
+        )
+    if index >= count:
+        raise UserError(f"The device is {asked}, but Paddle sees {count} GPUs. Check the driver, or use --device cpu.")
+    return f"gpu:{index}"
+
+
+def device_of(model: nn.Layer) -> str:
+    places = [parameter.place for parameter in model.parameters()]
+    return f"gpu:{places[0].gpu_device_id()}" if places and places[0].is_gpu_place() else "cpu"
+
+
+@contextlib.contextmanager
+def on_device(device: str) -> Iterator[None]:
+    """Paddle makes new tensors on one process-wide device. Set it for a while, then put it back."""
+    before = paddle.get_device()
+    if before != device:
+        paddle.set_device(device)
+    try:
+        yield
+    finally:
+        if before != device:
+            paddle.set_device(before)
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Paddle's initialisers draw from one process-wide generator. Seed it for a while, then put it back."""
+    devices = {"cpu", paddle.get_device()}
+    before = {device: paddle.get_rng_state(device) for device in devices}
+    paddle.seed(seed)
+    try:
+        yield
+    finally:
+        for device, state in before.items():
+            paddle.set_rng_state(state, device)
+
+
+def to_tensors(arrays: Tree) -> Tree:
+    return tree.apply(paddle.to_tensor, arrays)
+
+
+def to_arrays(tensors: Tree) -> Tree:
+    return tree.apply(lambda tensor: tensor.numpy(), tensors)

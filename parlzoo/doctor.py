@@ -1,0 +1,111 @@
+"""Examines the installation. It works even where Paddle is missing or crashes on import."""
+
+import platform
+import subprocess
+import sys
+from importlib import metadata
+from typing import Literal, NamedTuple
+
+from ale_py import roms
+from packaging.specifiers import SpecifierSet
+
+from parlzoo import env_names
+from parlzoo.runtime import INSTALL_PADDLE
+
+_BUILDS = ("paddlepaddle", "paddlepaddle-gpu")
+_PADDLE_RANGE = ">=2.6.2,<3.4"
+_RANGES = {
+    "gymnasium": ">=1.4,<2",
+    "ale-py": ">=0.12.1,<0.13",
+    "visualdl": ">=2.5.3,<3",
+    "numpy": ">=1.26,<3",
+}
+_EXTRAS = {"onnx": ("paddle2onnx", "onnxruntime"), "video": ("imageio", "imageio-ffmpeg")}
+_PROBE = (
+    "import parlzoo, paddle; x = paddle.ones([2, 2]); assert float((x @ x).sum()) == 8; "
+    "print(paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else -1)"
+)
+
+
+class Finding(NamedTuple):
+    name: str
+    status: Literal["ok", "absent", "warning", "error"]
+    detail: str
+    mend: str = ""
+
+
+def examine() -> list[Finding]:
+    python = _in_range("python", platform.python_version(), ">=3.10,<3.14")
+    python = python._replace(mend=python.mend and "Use Python 3.10 to 3.13, for which Paddle has wheels.")
+    packages = [_in_range(name, _version(name), tested) for name, tested in _RANGES.items()]
+    return [python, *_paddle(), *packages, _roms(), *(_extra(name, needs) for name, needs in _EXTRAS.items())]
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _in_range(name: str, version: str | None, tested: str) -> Finding:
+    mend = f'Run `pip install "{name}{tested}"`.'
+    if version is None:
+        return Finding(name, "error", "not installed", mend)
+    if not SpecifierSet(tested).contains(version, prereleases=True):
+        return Finding(name, "warning", f"{version} is outside the supported range, {tested}", mend)
+    return Finding(name, "ok", version)
+
+
+def _paddle() -> list[Finding]:
+    builds = [build for build in _BUILDS if _version(build)]
+    if not builds:
+        return [Finding("paddlepaddle", "error", "not installed", INSTALL_PADDLE)]
+    if len(builds) > 1:
+        detail = "paddlepaddle and paddlepaddle-gpu are both installed, and overwrite each other's files"
+        mend = "Run `pip uninstall -y paddlepaddle paddlepaddle-gpu`, and then install one of them."
+        return [Finding("paddlepaddle", "error", detail, mend)]
+    return [_in_range(builds[0], _version(builds[0]), _PADDLE_RANGE), _device(builds[0])]
+
+
+def _device(build: str) -> Finding:
+    # In a process of its own, as a broken build can crash on import.
+    probe = subprocess.run(
+        [sys.executable, "-c", _PROBE], capture_output=True, text=True, errors="replace", check=False
+    )
+    if probe.returncode:
+        cause = (probe.stderr.strip().splitlines() or [f"exit status {probe.returncode}"])[-1]
+        return Finding(
+            "device",
+            "error",
+            f"Paddle does not run: {cause}",
+            f"Run `pip install --force-reinstall {build}`.",
+        )
+    gpus = int(probe.stdout.split()[-1])
+    if gpus == 0:
+        return Finding(
+            "device",
+            "warning",
+            "cpu: this GPU build sees no GPU",
+            "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES.",
+        )
+    return Finding("device", "ok", "cpu" if gpus < 0 else f"{gpus} GPUs")
+
+
+def _roms() -> Finding:
+    games = env_names.atari_games()
+    try:
+        for game in games:
+            roms.get_rom_path(env_names.parse(game).rom or "")
+    except (OSError, ValueError) as error:
+        return Finding(
+            "roms", "error", str(error), "Unset ALE_ROMS_DIR, or run `pip install --force-reinstall ale-py`."
+        )
+    return Finding("roms", "ok", f"{len(games)} Atari games")
+
+
+def _extra(name: str, packages: tuple[str, ...]) -> Finding:
+    versions = {package: _version(package) for package in packages}
+    if all(versions.values()):
+        return Finding(name, "ok", ", ".join(f"{package} {version}" for package, version in versions.items()))
+    return Finding(name, "absent", "an optional extra", f'To add it, run `pip install -e ".[{name}]"` in the checkout.')

@@ -1,0 +1,155 @@
+"""Atari on ale-py's C++ vector environment."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from ale_py import ALEInterface, LoggerMode
+from ale_py.vector_env import AtariVectorEnv
+
+from parlzoo import env_names
+from parlzoo.config import EnvConfig
+from parlzoo.envs.base import Envs, Scorekeeper, Step, first_step
+from parlzoo.errors import UserError
+from parlzoo.runtime import thread_count
+from parlzoo.spaces import Spaces
+
+FRAME_SKIP = 4
+MAX_FRAMES = 108_000  # half an hour, the usual limit
+
+
+def emulator_options(config: EnvConfig) -> dict[str, Any]:
+    """The arguments of `AtariVectorEnv` that decide how a game plays and looks."""
+    return {
+        "game": env_names.parse(config.name).rom,
+        "img_height": config.image_size,
+        "img_width": config.image_size,
+        "stack_num": config.frame_stack,
+        "frameskip": FRAME_SKIP,
+        "repeat_action_probability": config.sticky_actions,
+        "max_num_frames_per_episode": min(FRAME_SKIP * (config.max_episode_steps or MAX_FRAMES), MAX_FRAMES),
+        # The default mode inserts a step whose action is ignored.
+        "autoreset_mode": "SameStep",
+        # Scores must be true. The emulator's own life handling restarts the whole game, so it stays off too.
+        "reward_clipping": False,
+        **config.kwargs,
+    }
+
+
+class AtariEnvs(Envs):
+    """Games in `groups` that take turns, so that one is emulated while the model acts for another."""
+
+    def __init__(self, config: EnvConfig, seeds: Sequence[int], groups: int = 1) -> None:
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        self.slot_count, self._scorekeeper = len(seeds), Scorekeeper(len(seeds))
+        self._life_loss_ends_return = config.life_loss_ends_return
+        parts = np.array_split(np.arange(len(seeds)), min(groups, len(seeds)))
+        self._groups = {int(slots[0]): _Group(config, slots, np.asarray(seeds)[slots]) for slots in parts}
+        self._owing = deque(self._groups.values())
+        emulator = self._owing[0].emulator
+        self.spaces = Spaces(emulator.single_observation_space, emulator.single_action_space)
+
+    def send(self, slots: np.ndarray, actions: np.ndarray) -> None:
+        group = self._groups[int(slots[0])]
+        # The emulator hangs for good on an action that is out of range.
+        if actions.shape != group.slots.shape or actions.min() < 0 or actions.max() >= group.action_count:
+            raise UserError(f"An action must be a whole number below {group.action_count}, but got {actions}.")
+        group.emulator.send(actions.astype(np.int32))
+        self._owing.append(group)
+
+    def receive(self) -> Step:
+        group = self._owing.popleft()
+        if group.opening is not None:
+            opening, group.opening = group.opening, None
+            return first_step(group.slots, opening)
+        observation, reward, terminated, truncated, info = group.emulator.recv()
+        ended, final = terminated | truncated, None
+        if ended.any():  # the other rows of final_obs are garbage
+            final = group.dim(np.where(ended[:, None, None, None], info["final_obs"], observation), group.next_seen())
+        lost_life = (info["lives"] < group.lives) & ~ended & self._life_loss_ends_return
+        group.lives = info["lives"].copy()
+        reward = reward.astype(np.float32)
+        return Step(
+            slots=group.slots,
+            observation=group.show(observation, ended),
+            first=ended,
+            action_mask=None,
+            reward=reward,
+            learning_reward=np.sign(reward),
+            terminated=terminated | lost_life,
+            truncated=truncated & ~terminated,
+            final_observation=final,
+            episodes=self._scorekeeper.count(group.slots, reward, ended),
+        )
+
+    def close(self) -> None:
+        while self._owing:  # no emulator thread may still be running when its game is freed
+            self.receive()
+        self._groups.clear()
+
+
+class _Group:
+    def __init__(self, config: EnvConfig, slots: np.ndarray, seeds: np.ndarray) -> None:
+        threads = min(thread_count(), len(slots))
+        self.emulator = AtariVectorEnv(num_envs=len(slots), num_threads=threads, **emulator_options(config))
+        self.slots, self.action_count = slots, len(self.emulator.ale.get_action_set())
+        self._flicker, self._rng = config.flicker, np.random.default_rng(seeds)
+        self._seen = np.ones((len(slots), config.frame_stack), bool)
+        observation, info = self.emulator.reset(seed=seeds)
+        self.lives = info["lives"].copy()
+        self.opening: np.ndarray | None = self.show(observation, np.ones(len(slots), bool))
+
+    def next_seen(self) -> np.ndarray:
+        """Which frames of each stack show after one more step. A blank frame stays blank as it ages."""
+        return np.column_stack([self._seen[:, 1:], self._rng.random(len(self.slots)) >= self._flicker])
+
+    def dim(self, frames: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        return frames * seen[:, :, None, None] if self._flicker else frames
+
+    def show(self, frames: np.ndarray, first: np.ndarray) -> np.ndarray:
+        if self._flicker:
+            self._seen = self.next_seen()
+            self._seen[first] = self._seen[first, -1:]  # a new game's stack holds its one frame
+        return self.dim(frames, self._seen)
+
+
+class AtariEnv(gymnasium.Env):
+    """One game as a Gymnasium environment: the frames that training sees, whole games, true rewards."""
+
+    def __init__(self, config: EnvConfig) -> None:
+        self._config, self._envs = config, AtariEnvs(config, [0])
+        self.observation_space, self.action_space, _ = self._envs.spaces
+        self._next_game: np.ndarray | None = None
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=None if seed is None else int(seed))
+        observation, self._next_game = self._next_game, None
+        if observation is None or seed is not None:
+            self._envs.close()
+            self._envs = AtariEnvs(
+                self._config, [int(self.np_random.integers(2**31) if seed is None else seed % 2**31)]
+            )
+            observation = self._envs.receive().observation[0]
+        self._playing = True
+        return observation, {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        if not getattr(self, "_playing", False):
+            raise gymnasium.error.ResetNeeded("Call reset() before step(), and again when a game ends.")
+        self._envs.send(np.zeros(1, int), np.array([action]))
+        step = self._envs.receive()
+        if not step.first[0]:
+            return step.observation[0], float(step.reward[0]), False, False, {}
+        self._next_game, self._playing = step.observation[0], False
+        return (
+            step.final_observation[0],
+            float(step.reward[0]),
+            not step.truncated[0],
+            bool(step.truncated[0]),
+            {},
+        )
+
+    def close(self) -> None:
+        self._envs.close()

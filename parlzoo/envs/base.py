@@ -1,0 +1,78 @@
+"""The batched interface. A slot is one stream of episodes, and keeps its id for good."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from parlzoo.signals import Inputs
+from parlzoo.spaces import Spaces
+from parlzoo.tree import Tree
+
+
+class Episode(NamedTuple):
+    """A whole game, with its true score."""
+
+    slot: int
+    score: float
+    length: int
+
+
+class Step(NamedTuple):
+    """What followed the last action of some slots. A slot whose episode ended already shows the next one."""
+
+    slots: np.ndarray
+    observation: Tree
+    first: np.ndarray
+    action_mask: np.ndarray | None
+    reward: np.ndarray
+    learning_reward: np.ndarray  # clipped in Atari
+    terminated: np.ndarray  # the return ends; after a lost life, the episode goes on
+    truncated: np.ndarray
+    final_observation: Tree  # like `observation`, but the last of its episode where `first`; None if none ended
+    episodes: list[Episode]
+
+    def inputs(self, previous_action: np.ndarray) -> Inputs:
+        """What the model reads next. Nothing of an episode that ended is in it."""
+        previous_action = previous_action.copy()
+        previous_action[self.first] = 0
+        reward = np.where(self.first, np.float32(0), self.reward)
+        return Inputs(self.observation, self.first, previous_action, reward, self.action_mask)
+
+
+class Envs(ABC):
+    """Every slot starts with a `first` step to `receive`, and gives one more for each action it is sent."""
+
+    spaces: Spaces
+    slot_count: int
+
+    @abstractmethod
+    def receive(self) -> Step:
+        """Wait for some of the slots that owe a step."""
+
+    @abstractmethod
+    def send(self, slots: np.ndarray, actions: np.ndarray) -> None:
+        """Start a step in these slots, which came from one `receive`."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Scorekeeper:
+    """Adds true rewards up into whole games."""
+
+    def __init__(self, slot_count: int) -> None:
+        self._scores, self._lengths = np.zeros(slot_count), np.zeros(slot_count, int)
+
+    def count(self, slots: np.ndarray, rewards: np.ndarray, ended: np.ndarray) -> list[Episode]:
+        self._scores[slots] += rewards
+        self._lengths[slots] += 1
+        done = slots[ended]
+        episodes = [Episode(int(slot), float(self._scores[slot]), int(self._lengths[slot])) for slot in done]
+        self._scores[done], self._lengths[done] = 0, 0
+        return episodes
+
+
+def first_step(slots: np.ndarray, observation: Tree, action_mask: np.ndarray | None = None) -> Step:
+    no, nothing = np.zeros(len(slots), bool), np.zeros(len(slots), np.float32)
+    return Step(slots, observation, ~no, action_mask, nothing, nothing, no, no, None, [])

@@ -1,0 +1,157 @@
+"""From a config to running environments, in this process or in a worker."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict
+from gymnasium.wrappers import TimeLimit, TransformObservation
+
+from parlzoo import env_names, sources, spaces
+from parlzoo.config import EnvConfig, layer_from_pairs, resolve
+from parlzoo.envs.atari import AtariEnv, AtariEnvs
+from parlzoo.envs.base import Envs, Step
+from parlzoo.envs.gym import GymEnvs
+from parlzoo.errors import UserError, summarize
+from parlzoo.heartbeat import Heartbeat, Phase
+from parlzoo.workers import Worker, wait
+
+
+class Blueprint(NamedTuple):
+    """All that a fresh process needs to make an environment."""
+
+    config: EnvConfig
+    factory: Any  # None for Atari; else a source, a callable, or a Gymnasium id or spec
+    wrappers: tuple[sources.Source, ...] = ()
+    step_limit: int | None = None  # a last resort, on top of the environment's own limit
+
+    @classmethod
+    def of(cls, config: EnvConfig, factory: Callable[..., Any] | None = None) -> "Blueprint":
+        name = config.name
+        if factory is None and env_names.parse(name).rom:
+            return cls(config, None)
+        # A worker has not run the script that registered an id, so it gets the spec itself.
+        made_by = factory or gymnasium.registry.get(name) or sources.portable(env_names.BUILT_IN.get(name, name))
+        return cls(config, made_by, tuple(sources.portable(wrapper.source) for wrapper in config.wrappers))
+
+    @property
+    def is_atari(self) -> bool:
+        return self.factory is None
+
+    @property
+    def timeouts(self) -> dict[Phase, float]:
+        return {Phase.STARTING: self.config.startup_timeout, Phase.STEPPING: self.config.timeout}
+
+    def make(self) -> gymnasium.Env:
+        if self.is_atari:
+            return AtariEnv(self.config)
+        env = self._make_bare()
+        for source, wrapper in zip(self.wrappers, self.config.wrappers, strict=True):
+            env = _call(sources.load(source), "env.wrappers", env, **wrapper.kwargs)
+        if not isinstance(env, gymnasium.Env):
+            raise UserError(f"{self.config.name} gave a {type(env).__name__}. Return one gymnasium.Env.")
+        if limit := self.config.max_episode_steps or self.step_limit:
+            env = TimeLimit(env, limit)
+        spaces.check_supported(env.observation_space, env.action_space)
+        return _channels_first(env)
+
+    def _make_bare(self) -> Any:
+        factory, kwargs = self.factory, dict[str, Any](self.config.kwargs)
+        # `package:Name-v0` is Gymnasium's way to import a package and then look an id up.
+        is_id = isinstance(factory, str) and not sources.is_file(factory) and "-" in factory
+        if not is_id and not isinstance(factory, gymnasium.envs.registration.EnvSpec):
+            return _call(sources.load(factory), "env.kwargs", **kwargs)
+        try:
+            return gymnasium.make(factory, self.config.max_episode_steps, disable_env_checker=True, **kwargs)
+        except (gymnasium.error.Error, ImportError, TypeError) as error:
+            raise UserError(f"Gymnasium can't make {self.config.name}. {summarize(error)}") from None
+
+
+def make_env(config: EnvConfig | dict[str, Any] | str) -> gymnasium.Env:
+    """One Gymnasium environment, preprocessed as in training, with true rewards and whole games."""
+    if not isinstance(config, EnvConfig):
+        values = {"name": config} if isinstance(config, str) else config
+        config = resolve([layer_from_pairs("make_env", {"env": values, "actors.count": 0})]).env
+    return Blueprint.of(config).make()
+
+
+def seeds_for(count: int, *key: int) -> list[int]:
+    """Unrelated seeds for each key. Consecutive ones would make runs 1 and 2 share nearly all their games."""
+    return (np.random.SeedSequence([len(key), *key]).generate_state(count) >> 1).tolist()
+
+
+def open_envs(blueprint: Blueprint, seeds: Sequence[int], heartbeat: Heartbeat | None = None, groups: int = 1) -> Envs:
+    """One slot for each seed, in this process."""
+    if blueprint.is_atari:
+        return AtariEnvs(blueprint.config, seeds, groups)
+    return GymEnvs(blueprint.make, seeds, heartbeat or Heartbeat())
+
+
+def open_watched(blueprint: Blueprint, seeds: Sequence[int], in_worker: bool = True) -> Envs:
+    """Like `open_envs`, but code that could hang or crash runs in a worker, under the time-outs."""
+    trusted = blueprint.is_atari or (blueprint.config.name in env_names.BUILT_IN and not blueprint.wrappers)
+    return _InWorker(blueprint, seeds) if in_worker and not trusted else open_envs(blueprint, seeds)
+
+
+def read_spaces(blueprint: Blueprint, in_worker: bool = True) -> spaces.Spaces:
+    """Start one environment, to learn its spaces and that it works."""
+    with contextlib.closing(open_watched(blueprint, [0], in_worker)) as envs:
+        return envs.spaces
+
+
+class _InWorker(Envs):
+    def __init__(self, blueprint: Blueprint, seeds: Sequence[int]) -> None:
+        self.slot_count, self._worker = len(seeds), Worker("The environment's worker", blueprint.timeouts)
+        try:
+            self._worker.host(open_envs, blueprint, seeds)
+            wait([self._worker])
+            self.spaces = self._worker.call("__getattribute__", "spaces")
+        except BaseException:
+            self._worker.close(grace=0)
+            raise
+
+    def receive(self) -> Step:
+        return self._worker.call("receive")
+
+    def send(self, slots: np.ndarray, actions: np.ndarray) -> None:
+        self._worker.call("send", slots, actions)
+
+    def close(self) -> None:
+        self._worker.close()
+
+
+def _call(function: Callable[..., Any], key: str, *arguments: Any, **kwargs: Any) -> Any:
+    try:
+        inspect.signature(function).bind(*arguments, **kwargs)
+    except TypeError as error:
+        raise UserError(f"{getattr(function, '__name__', function)} can't be called: {error}. Check {key}.") from None
+    return function(*arguments, **kwargs)
+
+
+def _channels_first(env: gymnasium.Env) -> gymnasium.Env:
+    """Gymnasium's images are `[H, W, C]`, or `[H, W]` when grey, and Paddle's `[C, H, W]`."""
+
+    def turn(image: Any) -> np.ndarray:
+        return np.atleast_3d(image).transpose(2, 0, 1)
+
+    def is_last(space: gymnasium.Space) -> bool:
+        shape = space.shape or ()
+        colours = len(shape) == 3 and shape[2] <= 4
+        return (
+            isinstance(space, Box)
+            and (colours or (len(shape) == 2 and space.dtype == np.uint8))
+            and min(shape[:2]) >= 16
+        )
+
+    def turned(space: Any) -> gymnasium.Space:
+        return Box(turn(space.low), turn(space.high), dtype=space.dtype) if is_last(space) else space
+
+    space = env.observation_space
+    if not isinstance(space, Dict):
+        return TransformObservation(env, turn, turned(space)) if is_last(space) else env
+    images = [key for key in space if is_last(space[key])]
+    new_space = Dict({key: turned(entry) for key, entry in space.items()})
+    return TransformObservation(env, lambda o: {**o, **{k: turn(o[k]) for k in images}}, new_space) if images else env

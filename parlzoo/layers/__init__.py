@@ -1,0 +1,32 @@
+"""The parts that a model declares: encoders, recurrent cores and heads."""
+
+from parlzoo.runtime import require_paddle
+
+require_paddle()
+
+from parlzoo.layers.cores import GRU, LSTM, Cell, Core, Stack, reset_state  # noqa: E402
+from parlzoo.layers.distributions import distribution  # noqa: E402
+from parlzoo.layers.encoders import DictEncoder, mlp, nature, resnet, small  # noqa: E402
+from parlzoo.layers.folding import over_time  # noqa: E402
+from parlzoo.layers.heads import ActorCritic  # noqa: E402
+from parlzoo.layers.preprocess import Normalize, OneHot, Scale  # noqa: E402
+
+__all__ = [
+    "GRU",
+    "LSTM",
+    "ActorCritic",
+    "Cell",
+    "Core",
+    "DictEncoder",
+    "Normalize",
+    "OneHot",
+    "Scale",
+    "Stack",
+    "distribution",
+    "mlp",
+    "nature",
+    "over_time",
+    "reset_state",
+    "resnet",
+    "small",
+]

@@ -1,0 +1,233 @@
+"""Recurrent cores. State goes in and comes out, and is cleared wherever an episode starts."""
+
+from typing import Any
+
+import numpy as np
+import paddle
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete
+from paddle import Tensor, nn
+
+from parlzoo import spaces, tree
+from parlzoo.errors import ModelError
+from parlzoo.layers.distributions import one_hot
+from parlzoo.layers.init import orthogonal, zeros
+from parlzoo.layers.kernels import fits_lstm_scan, lstm_scan
+from parlzoo.signals import Inputs
+from parlzoo.tree import Tree
+
+
+def reset_state(state: Tree, first: Tensor, initial: Tree = None) -> Tree:
+    """`state` with the rows where `first` `[B]` is true set to `initial`, or to zero."""
+    initial = tree.apply(paddle.zeros_like, state) if initial is None else initial
+
+    def reset(leaf: Tensor, fresh: Tensor) -> Tensor:
+        rows = first.reshape([-1] + [1] * (leaf.ndim - 1))
+        return paddle.where(rows, fresh, leaf)
+
+    return tree.apply(reset, state, initial)
+
+
+class Core(nn.Layer):
+    """The base of the cores: `core(features [T, B, F], inputs, state) -> (outputs [T, B, output_size], state)`.
+
+    `join_input` puts the features after the core's own output, so that the head sees both.
+    `previous_action` (give the action space) and `previous_reward` add those to what the core reads.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        *,
+        join_input: bool = False,
+        previous_action: Space | None = None,
+        previous_reward: bool = False,
+    ) -> None:
+        super().__init__()
+        if previous_action is not None and not isinstance(previous_action, Space):
+            raise ModelError("A core must know the kind of action. Write previous_action=action_space.")
+        self.input_size, self.hidden_size = input_size, hidden_size
+        self.join_input, self.action_space, self.previous_reward = (
+            join_input,
+            previous_action,
+            previous_reward,
+        )
+        self.output_size = hidden_size + (input_size if join_input else 0)
+        self.scan_size = input_size + _extra_size(previous_action, previous_reward)
+
+    def initial_state(self, batch_size: int) -> Tree:
+        raise NotImplementedError
+
+    def scan(self, x: Tensor, first: Tensor, state: Tree) -> tuple[Tensor, Tree]:
+        """Run over `x` `[T, B, scan_size]`, starting afresh at each step where `first` `[T, B]` is true."""
+        raise NotImplementedError
+
+    def forward(self, features: Tensor, inputs: Inputs, state: Tree) -> tuple[Tensor, Tree]:
+        extras = self._extras(inputs)
+        x = paddle.concat([features, *extras], axis=-1) if extras else features
+        outputs, state = self.scan(x, inputs.first, state)
+        return paddle.concat([outputs, features], axis=-1) if self.join_input else outputs, state
+
+    def _extras(self, inputs: Inputs) -> list[Tensor]:
+        extras = []
+        if self.action_space is not None:
+            extras.append(_encode_action(_given(inputs.previous_action, "previous_action"), self.action_space))
+        if self.previous_reward:
+            reward = _given(inputs.previous_reward, "previous_reward").unsqueeze(-1)
+            extras.append(reward.sign() * (reward.abs() + 1).log())  # a reward of 1,000 must not swamp the gates
+        return [extra * (1 - inputs.first.astype("float32").unsqueeze(-1)) for extra in extras]
+
+
+class Cell(Core):
+    """Any cell with Paddle's convention, `cell(x, state) -> (output, state)`, as a core.
+
+    Its state, nested as it likes, comes from `initial_state(batch_size)`, or is zeros of its `state_shape`.
+    A bare cell works as a model's core too; wrap it in this class to get the options of `Core`, for
+    which its `input_size` must count the previous action and reward.
+    """
+
+    def __init__(self, cell: nn.Layer, **options: Any) -> None:
+        if not hasattr(cell, "input_size") or not hasattr(cell, "hidden_size"):
+            raise ModelError(f"Give {type(cell).__name__} the attributes input_size and hidden_size (its output's).")
+        extra = _extra_size(options.get("previous_action"), options.get("previous_reward", False))
+        super().__init__(cell.input_size - extra, getattr(cell, "proj_size", 0) or cell.hidden_size, **options)
+        self.cell = cell
+
+    def initial_state(self, batch_size: int) -> Tree:
+        return initial_state(self.cell, batch_size)
+
+    def scan(self, x: Tensor, first: Tensor, state: Tree) -> tuple[Tensor, Tree]:
+        return _scan_cell(self.cell, x, first, state)
+
+
+class LSTM(Core):
+    """An LSTM with the parameters of `paddle.nn.LSTMCell`. Its state is `(h, c)`."""
+
+    def __init__(self, input_size: int, hidden_size: int, **options: Any) -> None:
+        super().__init__(input_size, hidden_size, **options)
+        self.cell = nn.LSTMCell(self.scan_size, hidden_size, orthogonal(1), orthogonal(1), zeros(), zeros())
+
+    def initial_state(self, batch_size: int) -> Tree:
+        return initial_state(self.cell, batch_size)
+
+    def scan(self, x: Tensor, first: Tensor, state: Tree) -> tuple[Tensor, Tree]:
+        cell = self.cell
+        # The input's share of the gates needs no state, so one matmul serves all steps.
+        gates = paddle.matmul(x, cell.weight_ih, transpose_y=True) + (cell.bias_ih + cell.bias_hh)
+        if fits_lstm_scan(gates):
+            return lstm_scan(gates, first, state, cell.weight_hh)
+        outputs = []
+        for from_input, starts in zip(gates.unbind(), _steps(first), strict=True):
+            h, c = reset_state(state, starts)
+            i, f, g, o = (from_input + paddle.matmul(h, cell.weight_hh, transpose_y=True)).split(4, axis=-1)
+            c = nn.functional.sigmoid(f) * c + nn.functional.sigmoid(i) * g.tanh()
+            state = (nn.functional.sigmoid(o) * c.tanh(), c)
+            outputs.append(state[0])
+        return paddle.stack(outputs), state
+
+
+class GRU(Core):
+    """A GRU with the parameters of `paddle.nn.GRUCell`. Its state is `h`."""
+
+    def __init__(self, input_size: int, hidden_size: int, **options: Any) -> None:
+        super().__init__(input_size, hidden_size, **options)
+        self.cell = nn.GRUCell(self.scan_size, hidden_size, orthogonal(1), orthogonal(1), zeros(), zeros())
+
+    def initial_state(self, batch_size: int) -> Tree:
+        return initial_state(self.cell, batch_size)
+
+    def scan(self, x: Tensor, first: Tensor, state: Tree) -> tuple[Tensor, Tree]:
+        cell = self.cell
+        gates = paddle.matmul(x, cell.weight_ih, transpose_y=True) + cell.bias_ih
+        outputs = []
+        for from_input, starts in zip(gates.unbind(), _steps(first), strict=True):
+            h = reset_state(state, starts)
+            x_r, x_z, x_n = from_input.split(3, axis=-1)
+            h_r, h_z, h_n = (paddle.matmul(h, cell.weight_hh, transpose_y=True) + cell.bias_hh).split(3, axis=-1)
+            new = (x_n + nn.functional.sigmoid(x_r + h_r) * h_n).tanh()
+            state = new + nn.functional.sigmoid(x_z + h_z) * (h - new)
+            outputs.append(state)
+        return paddle.stack(outputs), state
+
+
+class Stack(nn.Sequential):
+    """Cores or cells, one on top of another. Its state is a tuple of theirs."""
+
+    @property
+    def output_size(self) -> int:
+        top = list(self.children())[-1]
+        return (top if isinstance(top, Core | Stack) else Cell(top)).output_size
+
+    def initial_state(self, batch_size: int) -> Tree:
+        return tuple(initial_state(core, batch_size) for core in self.children())
+
+    def forward(self, features: Tensor, inputs: Inputs, state: Tree) -> tuple[Tensor, Tree]:
+        states = []
+        for core, its_state in zip(self.children(), state, strict=True):
+            features, its_state = unroll(core, features, inputs, its_state)
+            states.append(its_state)
+        return features, tuple(states)
+
+
+def initial_state(core: nn.Layer, batch_size: int) -> Tree:
+    """The state with which a core or a bare cell starts an episode."""
+    if hasattr(core, "initial_state"):
+        return core.initial_state(batch_size)
+    if isinstance(core, nn.LSTMCell):  # with a projection, its state_shape has h and c swapped
+        sizes = (getattr(core, "proj_size", 0) or core.hidden_size, core.hidden_size)
+        return tuple(paddle.zeros([batch_size, size]) for size in sizes)
+    name = type(core).__name__
+    if isinstance(core, nn.LSTM | nn.GRU | nn.SimpleRNN | nn.RNN | nn.Sequential):
+        mend = "Stack(...)" if isinstance(core, nn.Sequential) else "LSTM or GRU, or a Paddle RNN cell"
+        raise ModelError(f"paddle.nn.{name} can't clear its state when an episode starts. Use parlzoo.layers.{mend}.")
+    try:
+        return _zeros(core.state_shape, batch_size)
+    except (AttributeError, NotImplementedError):
+        raise ModelError(f"The core {name} has no state. Give it initial_state(batch_size) or state_shape.") from None
+
+
+def unroll(core: nn.Layer, features: Tensor, inputs: Inputs, state: Tree) -> tuple[Tensor, Tree]:
+    """Run a core or a bare cell over `features` `[T, B, F]`."""
+    if isinstance(core, Core | Stack):
+        return core(features, inputs, state)
+    return _scan_cell(core, features, inputs.first, state)
+
+
+def _scan_cell(cell: nn.Layer, x: Tensor, first: Tensor, state: Tree) -> tuple[Tensor, Tree]:
+    fresh = initial_state(cell, 1)
+    outputs = []
+    for step, starts in zip(x.unbind(), _steps(first), strict=True):
+        output, state = cell(step, reset_state(state, starts, fresh))
+        outputs.append(output)
+    return paddle.stack(outputs), state
+
+
+def _steps(first: Tensor) -> list[Tensor]:
+    return [first[t] for t in range(first.shape[0])]
+
+
+def _zeros(shape: Any, batch_size: int) -> Tree:
+    if isinstance(shape, dict):
+        return {key: _zeros(part, batch_size) for key, part in shape.items()}
+    if all(isinstance(size, int) for size in shape):
+        return paddle.zeros([batch_size, *shape])
+    return tuple(_zeros(part, batch_size) for part in shape)
+
+
+def _extra_size(action_space: Space | None, previous_reward: bool) -> int:
+    action = 0 if action_space is None else sum(spaces.branches(action_space)) or spaces.width(action_space)
+    return action + int(previous_reward)
+
+
+def _given(value: Tensor | None, name: str) -> Tensor:
+    if value is None:
+        raise ModelError(f"This model reads {name}, but the inputs have none. Pass it.")
+    return value
+
+
+def _encode_action(action: Tensor, space: Space) -> Tensor:
+    if isinstance(space, Box):  # as the environment received it
+        low, high = (paddle.assign(np.nan_to_num(b.ravel().astype(np.float32))) for b in (space.low, space.high))
+        return paddle.minimum(paddle.maximum(action, low), high)
+    return one_hot(action.unsqueeze(-1) if isinstance(space, Discrete) else action, spaces.branches(space))

@@ -1,0 +1,14 @@
+"""Runs a layer that knows nothing of time over time-major tensors."""
+
+from paddle import nn
+
+from parlzoo import tree
+from parlzoo.layers.kernels import run_layers
+from parlzoo.tree import Tree
+
+
+def over_time(layer: nn.Layer, x: Tree) -> Tree:
+    """Apply a layer for `[N, ...]` to `[T, B, ...]`, through the tuned kernels where they fit."""
+    steps = tree.leaves(x)[0].shape[0]
+    y = run_layers(layer, tree.apply(lambda leaf: leaf.reshape([-1, *leaf.shape[2:]]), x))
+    return tree.apply(lambda leaf: leaf.reshape([steps, -1, *leaf.shape[1:]]), y)

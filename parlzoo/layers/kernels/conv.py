@@ -1,0 +1,108 @@
+"""A run of convolutions as row lookups and large matmuls, channels last.
+
+Eager `Conv2D` unfolds and multiplies one image at a time, and `transpose` moves one number at a time.
+`embedding` copies whole rows, and its gradient adds them back, so it serves as both unfold and fold.
+Images go through the whole run a few at a time, which keeps them in the cache and feeds every core.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import paddle
+from paddle import Tensor, nn
+from paddle.nn import functional
+
+from parlzoo.layers.kernels.parallel import map_rows
+
+_CHUNK_FLOATS = 1 << 21  # the most that a chunk's first unfolded input may hold
+
+
+def supports(layer: nn.Conv2D) -> bool:
+    square = len(set(layer._kernel_size)) == 1 and len(set(layer._stride)) == 1
+    simple = layer._groups == 1 and set(layer._dilation) == {1} and layer._padding_mode == "zeros"
+    return square and simple and layer._data_format == "NCHW" and isinstance(layer._padding, int)
+
+
+def run(layers: list[nn.Layer], x: Tensor) -> Tensor:
+    """Apply scaling layers, then convolutions and activations, to `x` `[N, C, H, W]`."""
+    convolutions = [layer for layer in layers if isinstance(layer, nn.Conv2D)]
+    first = convolutions[0]
+    kernel, stride, padding = first._kernel_size[0], first._stride[0], first._padding
+    channels, height, width = x.shape[1:]
+    # Squares of this side are always read together, so each can become one pixel with more channels.
+    block = math.gcd(kernel, stride, height + 2 * padding, width + 2 * padding)
+    weights = []
+    for layer in convolutions:
+        bias = paddle.zeros(layer.weight.shape[:1]) if layer.bias is None else layer.bias
+        weights += [_as_matrix(layer.weight, block if layer is first else 1), bias.unsqueeze(0)]
+
+    def run_chunk(x: Tensor, weights: Sequence[Tensor]) -> Tensor:
+        remaining = iter(weights)
+        x = x if x.dtype == paddle.float32 else x.astype("float32")
+        for layer in layers:
+            if layer is first:
+                x = _to_blocks(functional.pad(x, [padding] * 4) if padding else x, block)
+                x = _convolve(x, next(remaining), next(remaining), kernel // block, stride // block, 0)
+            elif isinstance(layer, nn.Conv2D):
+                geometry = (layer._kernel_size[0], layer._stride[0], layer._padding)
+                x = _convolve(x, next(remaining), next(remaining), *geometry)
+            else:
+                x = layer.forward(x)
+        return _channels_first(x)
+
+    unfolded = channels * height * width * kernel**2 // stride**2
+    return map_rows(run_chunk, x, weights, rows=min(max(_CHUNK_FLOATS // unfolded, 1), 64))
+
+
+def _convolve(x: Tensor, matrix: Tensor, bias: Tensor, kernel: int, stride: int, padding: int) -> Tensor:
+    if padding:
+        x = functional.pad(x, [padding] * 4, data_format="NHWC")
+    count, height, width, channels = x.shape
+    joined = math.gcd(kernel, stride, width)  # neighbours that are always read together make a longer row
+    index = _patch_index(count, height, width, kernel, stride, joined)
+    patches = functional.embedding(index, x.reshape([-1, joined * channels])).reshape([-1, matrix.shape[1]])
+    # A column of ones adds the bias: the gradient of a broadcast add is several times slower.
+    y = paddle.matmul(patches, matrix, transpose_y=True).add_(paddle.matmul(_ones(patches.shape[0]), bias))
+    return y.reshape([count, (height - kernel) // stride + 1, (width - kernel) // stride + 1, -1])
+
+
+def _to_blocks(x: Tensor, block: int) -> Tensor:
+    """`[N, C, H, W]` as `[N, H / block, W / block, C * block * block]`."""
+    count, channels, height, width = x.shape
+    shape = (count, channels, height // block, block, width // block)
+    rows = functional.embedding(_permutation(shape, (0, 2, 4, 1, 3)), x.reshape([-1, block]))
+    return rows.reshape([count, height // block, width // block, -1])
+
+
+def _as_matrix(weight: Tensor, block: int) -> Tensor:
+    """One row for each output channel, in the order in which patches are unfolded."""
+    return _to_blocks(weight, block).reshape([weight.shape[0], -1])
+
+
+def _channels_first(x: Tensor) -> Tensor:
+    count, height, width, channels = x.shape
+    index = _permutation((count, height * width, channels), (0, 2, 1))
+    return functional.embedding(index, x.reshape([-1, 1])).reshape([count, channels, height, width])
+
+
+def _constant(array: np.ndarray) -> Tensor:
+    return paddle.to_tensor(array, place=paddle.CPUPlace())
+
+
+@functools.lru_cache(maxsize=64)
+def _ones(rows: int) -> Tensor:
+    return _constant(np.ones((rows, 1), np.float32))
+
+
+@functools.lru_cache(maxsize=64)
+def _permutation(shape: tuple[int, ...], axes: tuple[int, ...]) -> Tensor:
+    return _constant(np.arange(math.prod(shape), dtype=np.int64).reshape(shape).transpose(axes).ravel())
+
+
+@functools.lru_cache(maxsize=64)
+def _patch_index(count: int, height: int, width: int, kernel: int, stride: int, joined: int) -> Tensor:
+    rows = np.arange(count * height * width // joined, dtype=np.int64).reshape(count, height, -1)
+    windows = np.lib.stride_tricks.sliding_window_view(rows, (kernel, kernel // joined), axis=(1, 2))
+    return _constant(windows[:, ::stride, :: stride // joined].ravel())

@@ -1,0 +1,74 @@
+"""Decides where a tuned kernel may stand in for a plain layer."""
+
+import os
+
+import paddle
+from paddle import Tensor, nn
+
+from parlzoo import tree
+from parlzoo.layers.kernels import conv
+from parlzoo.layers.kernels.parallel import linear
+from parlzoo.layers.preprocess import Normalize, Scale
+from parlzoo.tree import Tree
+
+_PARALLEL_MULTIPLIES = 100_000_000  # below this, handing a matmul to threads costs more than it saves
+
+
+def to_float(x: Tree) -> Tree:
+    """Pixels as float32. Everything else that reaches a model already is."""
+    return tree.apply(lambda leaf: leaf.astype("float32") if "UINT8" in str(leaf.dtype).upper() else leaf, x)
+
+
+def fits_lstm_scan(gates: Tensor) -> bool:
+    return _is_tunable(gates) and gates.dtype == paddle.float32
+
+
+def run_layers(layer: nn.Layer, x: Tree) -> Tree:
+    """`layer(x)` with pixels as float32, but quicker where `layer` is a Sequential of ordinary layers."""
+    if not _is_plain(layer, nn.Sequential) or not _is_tunable(x):
+        return layer(to_float(x))
+    layers = _flatten(layer)
+    while layers:
+        count = _count_convolution_layers(layers) if _is_tunable(x) and x.ndim == 4 else 0
+        x = conv.run(layers[:count], x) if count else _run_one(layers[0], to_float(x))
+        layers = layers[count or 1 :]
+    return x
+
+
+def _is_tunable(x: Tree) -> bool:
+    eager = paddle.in_dynamic_mode() and isinstance(x, Tensor) and x.place.is_cpu_place()
+    return eager and os.environ.get("PARLZOO_PLAIN_OPS", "0") == "0"
+
+
+def _is_plain(layer: nn.Layer, *kinds: type) -> bool:
+    # A subclass or a hook may change what the layer does, so it must really be called.
+    return type(layer) in kinds and not layer._forward_pre_hooks and not layer._forward_post_hooks
+
+
+def _flatten(layer: nn.Layer) -> list[nn.Layer]:
+    if not _is_plain(layer, nn.Sequential):
+        return [layer]
+    # Not children(), which would skip a layer that is listed twice.
+    return [leaf for child in layer._sub_layers.values() for leaf in _flatten(child)]
+
+
+def _count_convolution_layers(layers: list[nn.Layer]) -> int:
+    """The length of the leading run: scaling layers, then convolutions and their activations."""
+    count = 0
+    while count < len(layers) and _is_plain(layers[count], Normalize, Scale):
+        count += 1
+    start = count
+    for layer in layers[start:]:
+        activation = count > start and _is_plain(layer, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.Tanh)
+        if not activation and not (_is_plain(layer, nn.Conv2D) and conv.supports(layer)):
+            break
+        count += 1
+    return count if count > start else 0
+
+
+def _run_one(layer: nn.Layer, x: Tree) -> Tree:
+    large = _is_plain(layer, nn.Linear) and _is_tunable(x) and x.ndim == 2
+    if not large or x.shape[0] * layer.weight.shape[0] * layer.weight.shape[1] < _PARALLEL_MULTIPLIES:
+        return layer(x)
+    y = linear(x, layer.weight)
+    return y if layer.bias is None else y + layer.bias

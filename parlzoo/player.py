@@ -1,0 +1,82 @@
+"""Acting, in NumPy alone: memory kept per slot, and the draw of an action from a policy."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Discrete
+
+from parlzoo import spaces, tree
+from parlzoo.errors import TrainingError
+from parlzoo.signals import Decision, Inputs, Output
+from parlzoo.tree import Tree
+
+
+class Player(ABC):
+    """Anything that acts with memory: an `Agent`, or an export.
+
+    Inputs are arrays `[B, ...]`. `slots` says whose memory each row uses, and defaults to `0..B-1`.
+    """
+
+    def __init__(self, action_space: Space, seed: int = 0) -> None:
+        self.action_space = action_space
+        self.rng = np.random.default_rng(seed)
+        self.reset()
+
+    @abstractmethod
+    def initial_state(self, batch_size: int) -> Tree:
+        """The memory of `batch_size` fresh episodes, as arrays."""
+
+    @abstractmethod
+    def step(self, inputs: Inputs, state: Tree) -> tuple[Output, Tree]:
+        """One step of the model, with no side effect. Masked actions are ruled out in the result."""
+
+    def reset(self) -> None:
+        """Forget every slot's memory."""
+        self._state: Tree = None
+        self._slot_count = 0
+
+    def state(self, slots: np.ndarray) -> Tree:
+        """A copy of the memory with which these slots will take their next step."""
+        needed = int(slots.max()) + 1
+        if needed > self._slot_count:
+            grown = tree.apply(np.array, self.initial_state(needed))
+            if self._slot_count:
+                tree.put(grown, slice(self._slot_count), self._state)
+            self._state, self._slot_count = grown, needed
+        return tree.take(self._state, slots)
+
+    def sample(self, inputs: Inputs, slots: np.ndarray | None = None) -> Decision:
+        """Draw an action for each row, and move its memory on."""
+        output = self._advance(inputs, slots)
+        return Decision(choose(output.policy, self.action_space, self.rng), *output)
+
+    def predict(self, inputs: Inputs, slots: np.ndarray | None = None) -> Decision:
+        """Take the likeliest action for each row, and move its memory on."""
+        output = self._advance(inputs, slots)
+        return Decision(choose(output.policy, self.action_space, None), *output)
+
+    def value(self, inputs: Inputs, slots: np.ndarray) -> np.ndarray:
+        """The value of each row under its memory, which stays as it is."""
+        return self.step(inputs, self.state(slots))[0].value
+
+    def _advance(self, inputs: Inputs, slots: np.ndarray | None) -> Output:
+        slots = np.arange(len(inputs.first)) if slots is None else np.asarray(slots)
+        output, state = self.step(inputs, self.state(slots))
+        if np.isnan(output.policy).any():
+            raise TrainingError("The model's policy is NaN. Lower algorithm.learning_rate, or run `parlzoo check`.")
+        tree.put(self._state, slots, state)
+        return output
+
+
+def choose(policy: np.ndarray, action_space: Space, rng: np.random.Generator | None) -> np.ndarray:
+    """Actions for a policy `[B, P]`: drawn with `rng`, or the likeliest without it."""
+    sizes = spaces.branches(action_space)
+    if not sizes:
+        mean, log_std = np.split(policy, 2, axis=-1)
+        return mean if rng is None else mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
+    # The largest logit after Gumbel noise is a draw from the softmax, and never a masked choice.
+    scores = policy if rng is None else policy + rng.gumbel(size=policy.shape)
+    if isinstance(action_space, Discrete):
+        return scores.argmax(-1)
+    return np.stack([part.argmax(-1) for part in np.split(scores, np.cumsum(sizes)[:-1], axis=-1)], axis=-1)

@@ -1,0 +1,75 @@
+"""Which of a run's checkpoints to open, and which to drop."""
+
+import logging
+import re
+import shutil
+from pathlib import Path
+
+from parlzoo import storage
+from parlzoo.errors import UserError
+
+FOLDER = "checkpoints"
+_NAME = re.compile(r"step-(\d+)")
+_log = logging.getLogger("parlzoo")
+
+
+def path_for(run: Path, step: int) -> Path:
+    return run / FOLDER / f"step-{step:010d}"
+
+
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("step-"))
+
+
+def all_in(run: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted((path for path in (run / FOLDER).glob("step-*") if _NAME.fullmatch(path.name)), key=step_of)
+
+
+def newest_whole(run: Path) -> Path | None:
+    """The newest checkpoint that passes its checksums, or None if the run has none at all."""
+    found = all_in(run)
+    for checkpoint in reversed(found):
+        try:
+            for part in storage.read_record(checkpoint)["sha256"]:
+                storage.read_arrays(checkpoint, part)
+        except storage.DamagedCheckpointError as error:
+            if checkpoint == found[0]:
+                raise UserError(
+                    f"{error} The run has no whole one. Restore a copy, or start again with --force."
+                ) from None
+            _log.warning("%s Falling back on the one before it.", error)
+        else:
+            return checkpoint
+    return None
+
+
+def find_checkpoint(source: Path) -> Path:
+    """`source` if it is a checkpoint, or the newest whole one if it is a run."""
+    if (source / storage.RECORD).is_file() or (_NAME.fullmatch(source.name) and source.is_dir()):
+        return source
+    if not source.exists():
+        raise UserError(f"There is nothing at {source}. Give the folder of a run, a checkpoint or an export.")
+    checkpoint = newest_whole(source)
+    if checkpoint is None:
+        raise UserError(f"{source} holds no checkpoint. Give the folder of a run, a checkpoint or an export.")
+    return checkpoint
+
+
+def set_aside_after(run: Path, step: int) -> None:
+    """Rename the damaged checkpoints that a resumed run will write again."""
+    for checkpoint in all_in(run):
+        if step_of(checkpoint) > step:
+            aside = checkpoint.with_name(f"{checkpoint.name}.damaged")
+            shutil.rmtree(aside, ignore_errors=True)
+            checkpoint.rename(aside)
+
+
+def prune(run: Path, keep: int, best_step: int | None) -> None:
+    """Keep the newest `keep` and the best, and clear what a crash left half-written."""
+    for checkpoint in all_in(run)[: -keep or None]:
+        if step_of(checkpoint) != best_step:
+            # Renamed first, so that a crash never leaves half of one under a real name.
+            checkpoint.rename(checkpoint.with_name(f".{checkpoint.name}.dropped{storage.PARTIAL}"))
+    for leftover in (run / FOLDER).glob(f".step-*{storage.PARTIAL}"):
+        shutil.rmtree(leftover, ignore_errors=True)

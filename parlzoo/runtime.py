@@ -1,0 +1,71 @@
+"""The few process-wide settings that parlzoo makes. Each gives way to what the user has set."""
+
+import contextlib
+import ctypes
+import importlib.util
+import os
+import platform
+import sys
+import warnings
+import zlib  # noqa: F401  (Paddle 2.6 exports its own zlib, which crashes Python's if it loads first)
+from pathlib import Path
+
+from parlzoo.errors import UserError
+
+INSTALL_PADDLE = (
+    'PaddlePaddle is not installed. Run `pip install "paddlepaddle>=2.6.2,<3.4"`, or for a GPU '
+    "`pip install paddlepaddle-gpu`; never both."
+)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def tune_process() -> None:
+    """Choose MKL's fast path and keep freed memory. docs/performance.md gives the reasons."""
+    warnings.filterwarnings("ignore", message="No ccache found")  # parlzoo compiles nothing
+    if "MKL_DEBUG_CPU_TYPE" not in os.environ and _is_amd_with_avx2():
+        os.environ["MKL_DEBUG_CPU_TYPE"] = "5"
+        if _mkl_has_chosen():
+            warnings.warn(
+                "Paddle multiplied matrices before parlzoo was imported, so MKL stays on its slow path for "
+                "this AMD processor. Import parlzoo first, or set MKL_DEBUG_CPU_TYPE=5.",
+                stacklevel=2,
+            )
+    set_by_user = any(name.startswith("MALLOC_") for name in os.environ)
+    set_by_user |= "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
+    if not set_by_user and sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        # By default each large tensor is mapped, and its pages faulted in, afresh.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 1 << 30)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+def _read(path: str) -> str:
+    with contextlib.suppress(OSError):
+        return Path(path).read_text(errors="replace")
+    return ""
+
+
+def _is_amd_with_avx2() -> bool:
+    processor = _read("/proc/cpuinfo")
+    return "AuthenticAMD" in processor and " avx2" in processor
+
+
+def _mkl_has_chosen() -> bool:
+    # MKL reads the variable at its first call, which is also when Paddle loads this library.
+    return "paddle" in sys.modules and "libmklml_intel" in _read("/proc/self/maps")
+
+
+def thread_count() -> int:
+    """How many threads the emulator and the tuned kernels may each use."""
+    asked = os.environ.get("PARLZOO_NUM_THREADS")
+    if asked is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return min(cores or 1, 16)
+    if not asked.isdecimal() or not 1 <= int(asked) <= 1024:
+        raise UserError(f"PARLZOO_NUM_THREADS is {asked!r}. Set it to a whole number from 1 to 1024.")
+    return int(asked)
+
+
+def require_paddle() -> None:
+    if importlib.util.find_spec("paddle") is None:
+        raise UserError(INSTALL_PADDLE)

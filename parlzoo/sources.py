@@ -1,0 +1,122 @@
+"""The user's own classes and functions, named in text as `FILE.py:NAME` or `package.module:NAME`."""
+
+import hashlib
+import importlib
+import importlib.util
+import io
+import operator
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from parlzoo.errors import UserError, suggest, summarize
+
+Source = str | Callable[..., Any]
+_SCRIPT = "__main__"
+
+
+def is_file(source: str) -> bool:
+    return source.rpartition(":")[0].endswith(".py")
+
+
+def anchor(source: str, folder: Path) -> str:
+    """The source with an absolute path, looked for in `folder` and then in the working directory."""
+    if not is_file(source):
+        return source
+    file, _, name = source.rpartition(":")
+    for base in (folder, Path()):
+        path = base / Path(file).expanduser()
+        if path.is_file():
+            return f"{path.resolve()}:{name}"
+    return source
+
+
+def load(source: Source) -> Any:
+    """The object that a source names. Importing it runs the user's file."""
+    if callable(source):
+        return source
+    home, _, name = source.rpartition(":" if ":" in source else ".")
+    if not home or source.endswith(".py"):
+        raise UserError(f"{source!r} names no class or function. Write it as FILE.py:NAME.")
+    if "<" in name or (home == _SCRIPT and not hasattr(sys.modules[_SCRIPT], name.split(".")[0])):
+        raise UserError(f"{name} was defined in a script, a notebook or a function, so it can't be imported.")
+    if is_file(source) and not Path(home).is_file():
+        raise UserError(f"There is no file {home}. Check the path in {source!r}.")
+    try:
+        module = _import_file(Path(home).resolve()) if is_file(source) else importlib.import_module(home)
+    except (Exception, SystemExit) as error:
+        raise UserError(f"Importing {home} failed: {summarize(error)}") from error
+    try:
+        found = operator.attrgetter(name)(module)
+    except AttributeError:
+        raise UserError(f"{home} defines no {name!r}.{suggest(name, dir(module))}") from None
+    if not callable(found):
+        raise UserError(f"{source} is a {type(found).__name__}. Name a class or a function.")
+    return found
+
+
+def describe(source: Source) -> str:
+    """The text under which a run records an object, so that a later process can look for it."""
+    if isinstance(source, str):
+        return source
+    name = getattr(source, "__qualname__", f"<{type(source).__name__}>")
+    home = getattr(source, "__module__", None) or _SCRIPT
+    module = sys.modules.get(home)
+    file = getattr(module, "__file__", None)
+    # A script is never recorded by its path: importing it would start its training again.
+    if home == _SCRIPT or not file or getattr(module, "__package__", ""):
+        return f"{home}:{name}"
+    return f"{Path(file).resolve()}:{name}"
+
+
+def portable(source: str) -> Source:
+    """What to hand to a worker: the text, or the object where only this process has it."""
+    return load(source) if source.startswith(f"{_SCRIPT}:") else source
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Sends by value whatever comes from a module that a fresh interpreter could not import."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        module = sys.modules.get(getattr(obj, "__module__", None) or "") if callable(obj) else None
+        if module is None or module.__name__ == _SCRIPT or _is_importable(module):
+            return super().reducer_override(obj)
+        cloudpickle.register_pickle_by_value(module)
+        try:
+            return super().reducer_override(obj)
+        finally:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def pack(value: Any) -> bytes:
+    """A value as bytes for one of this process's own workers. Never for a file on disk."""
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(value)
+    return buffer.getvalue()
+
+
+def _is_importable(module: ModuleType) -> bool:
+    top = module.__name__.partition(".")[0]
+    return any(hasattr(finder, "find_spec") and finder.find_spec(top, None) for finder in sys.meta_path)
+
+
+def _import_file(path: Path) -> ModuleType:
+    # Two files called model.py must not clash, and an edited one must be read again.
+    name = "parlzoo_source_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # as for a script, the file may import its neighbours
+    try:
+        exec(compile(path.read_bytes(), str(path), "exec"), module.__dict__)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -1,0 +1,104 @@
+"""The checkpoint format: a folder of safetensors files and one JSON record, written whole or not at all."""
+
+import hashlib
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from parlzoo.errors import TrainingError, UserError
+
+FORMAT_VERSION = 1
+RECORD = "checkpoint.json"
+PARTIAL = ".partial"
+
+Arrays = dict[str, np.ndarray]
+
+
+class DamagedCheckpointError(UserError):
+    """A checkpoint's files are missing, cut short or changed."""
+
+
+def write_file(path: Path, data: bytes) -> None:
+    """Replace a file so that a crash leaves either the old one or the new one."""
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_checkpoint(folder: Path, parts: dict[str, Arrays], record: dict[str, Any]) -> None:
+    for arrays in parts.values():
+        for name, array in arrays.items():
+            if not np.isfinite(array).all():
+                raise TrainingError(f"{name} is not finite, so it was not saved. Lower algorithm.learning_rate.")
+    ours = {RECORD, *(f"{part}.safetensors" for part in parts)}
+    if folder.exists() and (not folder.is_dir() or {path.name for path in folder.iterdir()} - ours):
+        raise UserError(f"{folder} exists and is not a checkpoint. Save under another name.")
+    partial, old = (folder.with_name(f".{folder.name}{mark}{PARTIAL}") for mark in ("", ".old"))
+    try:
+        partial.mkdir(parents=True, exist_ok=True)
+        checksums = {}
+        for part, arrays in parts.items():
+            data = safetensors.numpy.save({name: np.array(array, order="C") for name, array in arrays.items()})
+            write_file(partial / f"{part}.safetensors", data)
+            checksums[part] = hashlib.sha256(data).hexdigest()
+        record = {"format_version": FORMAT_VERSION, **record, "sha256": checksums}
+        write_file(partial / RECORD, json.dumps({**record, "record_sha256": _digest(record)}, indent=1).encode())
+        if folder.exists():
+            shutil.rmtree(old, ignore_errors=True)
+            folder.rename(old)
+        partial.rename(folder)
+        _sync_folder(folder.parent)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+        version = int(record["format_version"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise _damaged(folder, f"{RECORD} is missing or unreadable") from error
+    if version > FORMAT_VERSION:
+        raise UserError(f"{folder} has format version {version}, from a newer parlzoo. Upgrade parlzoo.")
+    if record.pop("record_sha256", None) != _digest(record):
+        raise _damaged(folder, f"{RECORD} does not match its checksum")
+    return record
+
+
+def read_arrays(folder: Path, part: str) -> Arrays:
+    path = folder / f"{part}.safetensors"
+    checksum = read_record(folder)["sha256"].get(part)
+    data = path.read_bytes() if path.is_file() else b""
+    if hashlib.sha256(data).hexdigest() != checksum:
+        raise _damaged(folder, f"{path.name} is missing or does not match its checksum")
+    return safetensors.numpy.load(data)
+
+
+def _damaged(folder: Path, cause: str) -> DamagedCheckpointError:
+    return DamagedCheckpointError(f"The checkpoint {folder} is damaged: {cause}.")
+
+
+def _digest(record: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(json.loads(json.dumps(record)), sort_keys=True).encode()).hexdigest()
+
+
+def _sync_folder(folder: Path) -> None:
+    # A rename survives a power cut only once its folder is flushed. Windows has no such call.
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

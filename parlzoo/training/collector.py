@@ -1,0 +1,98 @@
+"""Steps environments with a player, and records rollouts in which the learner can replay its memory."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from parlzoo import spaces, tree
+from parlzoo.core import Batch
+from parlzoo.envs import Envs, Episode, Step
+from parlzoo.player import Player
+from parlzoo.signals import Inputs
+from parlzoo.tree import Tree
+
+
+def blank_batch(its_spaces: spaces.Spaces, state: Tree, steps: int, slots: int, state_stride: int) -> Batch:
+    """`state` is the memory of any number of slots, and gives only the shapes."""
+    shape = (steps, slots)
+    return Batch(
+        inputs=its_spaces.blank_inputs(steps + 1, slots),
+        state=tree.apply(lambda leaf: np.zeros((steps // state_stride, slots, *leaf.shape[1:]), leaf.dtype), state),
+        action=spaces.blank_action(its_spaces.action, shape),
+        policy=np.zeros((*shape, spaces.policy_size(its_spaces.action)), np.float32),
+        value=np.zeros((steps + 1, slots), np.float32),
+        reward=np.zeros(shape, np.float32),
+        terminated=np.zeros(shape, bool),
+        truncated=np.zeros(shape, bool),
+        final_value=np.zeros(shape, np.float32),
+    )
+
+
+class Collector:
+    """Each slot has its own place in the rollout, so slots may report in any order and any grouping."""
+
+    def __init__(self, envs: Envs, player: Player, steps: int, state_stride: int | None = None) -> None:
+        self.envs, self.player, self.steps, self.state_stride = envs, player, steps, state_stride or steps
+        self.seconds = {"emulator": 0.0, "acting": 0.0}  # spent on the last rollout
+        self._waiting: list[tuple[np.ndarray, Inputs]] = []  # slots, and what they will act on next
+        while sum(len(slots) for slots, _ in self._waiting) < envs.slot_count:
+            step = envs.receive()
+            self._waiting.append((step.slots, step.inputs(spaces.blank_action(envs.spaces.action, step.slots.shape))))
+
+    def collect(self, batch: Batch | None = None) -> tuple[Batch, list[Episode]]:
+        """The next rollout, written into `batch` if there is one, and the games that ended in it."""
+        count, started = self.envs.slot_count, time.perf_counter()
+        if batch is None:
+            batch = blank_batch(self.envs.spaces, self.player.initial_state(1), self.steps, count, self.state_stride)
+        times, episodes = np.zeros(count, int), []
+        self.seconds["emulator"] = 0.0
+        starting, self._waiting = self._waiting, []
+        for slots, inputs in starting:
+            self._arrive(batch, times[slots], slots, inputs)
+        while times.min() < self.steps:
+            step = self._timed(self.envs.receive)
+            where = (times[step.slots], step.slots)
+            self._record_outcome(batch, where, step)
+            episodes += step.episodes
+            times[step.slots] += 1
+            self._arrive(batch, times[step.slots], step.slots, step.inputs(batch.action[where]))
+        self.seconds["acting"] = time.perf_counter() - started - self.seconds["emulator"]
+        return batch, episodes
+
+    def _arrive(self, batch: Batch, times: np.ndarray, slots: np.ndarray, inputs: Inputs) -> None:
+        """Record what these slots see. Those with room in the rollout act on it, and the rest wait."""
+        tree.put(batch.inputs, (times, slots), inputs)
+        full = times == self.steps
+        if full.any():
+            waiting = (slots[full], tree.take(inputs, full))
+            self._waiting.append(waiting)
+            batch.value[self.steps, slots[full]] = self.player.value(waiting[1], waiting[0])
+            times, slots, inputs = tree.take((times, slots, inputs), ~full)
+        if len(slots):
+            self._act(batch, times, slots, inputs)
+
+    def _act(self, batch: Batch, times: np.ndarray, slots: np.ndarray, inputs: Inputs) -> None:
+        due = times % self.state_stride == 0
+        if due.any():
+            tree.put(batch.state, (times[due] // self.state_stride, slots[due]), self.player.state(slots[due]))
+        decision = self.player.sample(inputs, slots)
+        self._timed(self.envs.send, slots, decision.action)
+        batch.action[times, slots], batch.policy[times, slots], batch.value[times, slots] = decision
+
+    def _record_outcome(self, batch: Batch, where: tuple[np.ndarray, np.ndarray], step: Step) -> None:
+        batch.reward[where] = step.learning_reward
+        batch.terminated[where], batch.truncated[where] = step.terminated, step.truncated
+        batch.final_value[where] = 0
+        if step.truncated.any():
+            # The episode's true last observation, under its own memory, which the next step will clear.
+            mask = tree.apply(np.ones_like, step.action_mask)
+            last = Inputs(step.final_observation, np.zeros_like(step.first), batch.action[where], step.reward, mask)
+            batch.final_value[where] = np.where(step.truncated, self.player.value(last, step.slots), 0)
+
+    def _timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        started = time.perf_counter()
+        result = function(*arguments)
+        self.seconds["emulator"] += time.perf_counter() - started
+        return result

@@ -1,0 +1,174 @@
+"""The training loop: take a batch, learn, log, save."""
+
+import contextlib
+import dataclasses
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from parlzoo.building import Recipe
+from parlzoo.core import Agent
+from parlzoo.envs import Blueprint
+from parlzoo.errors import TrainingError, UserError
+from parlzoo.evaluation import play_games
+from parlzoo.runs import Run, checkpoints, folder
+from parlzoo.runs.metrics import MetricsLog
+from parlzoo.training.actors import Actors, Experience
+from parlzoo.training.callbacks import Callback
+from parlzoo.training.interrupts import Interrupts
+from parlzoo.training.tally import Progress, Window, state_norms
+
+_log = logging.getLogger("parlzoo")
+
+
+class Trainer:
+    """One run in progress. Callbacks may read `agent`, `config`, `run` and `step`, and call `stop`."""
+
+    def __init__(
+        self,
+        run: Run,
+        recipe: Recipe,
+        blueprint: Blueprint,
+        agent: Agent,
+        progress: Progress,
+        callbacks: Sequence[Callback],
+    ) -> None:
+        self.run, self.config, self.agent = run, recipe.config, agent
+        self.step = agent.algorithm.steps
+        self._spaces, self._blueprint, self._progress, self._callbacks = (
+            recipe.spaces,
+            blueprint,
+            progress,
+            callbacks,
+        )
+        self._window, self._stopped, self._log_next = Window(), False, True
+        self._saved_at = self.step if checkpoints.path_for(run.path, self.step).exists() else None
+        self._evaluation: dict[str, float] = {}  # of the weights at this step
+
+    @property
+    def finished(self) -> bool:
+        return self._stopped or self.step >= self.config.steps
+
+    def stop(self) -> None:
+        """End the run after this update, as if it had reached its last step."""
+        self._stopped = True
+
+    def train(self, actors: Actors, interrupts: Interrupts) -> None:
+        self._sound = True  # false while an update is half done
+        try:
+            with interrupts.held():
+                self._metrics = MetricsLog(self.run, self.config, self.step)
+                self._save()
+            with contextlib.ExitStack() as stack:
+                for callback in self._callbacks:
+                    callback.on_start(self)
+                    stack.callback(callback.on_end, self)
+                self._loop(actors, interrupts)
+        except BaseException as error:
+            advice = self._rescue()
+            if isinstance(error, OSError) and error.errno is not None:
+                raise TrainingError(
+                    f"Writing failed: {error}. Free some space, if the disk is full.\n{advice}"
+                ) from error
+            if isinstance(error, TrainingError | UserError) and interrupts.received is None:
+                raise type(error)(f"{error}\n{advice}") from error.__cause__
+            _log.warning("Stopped. %s", advice)
+            interrupts.raise_if_received()  # a signal to the whole process group also ends the actors
+            raise
+
+    def _loop(self, actors: Actors, interrupts: Interrupts) -> None:
+        started, settings = time.perf_counter(), self.config.run
+        while not self.finished:
+            asked = time.perf_counter()
+            experience = actors.next()
+            with interrupts.held():
+                before = self.step
+                started = self._update(experience, started, waited=time.perf_counter() - asked)
+            periodic = settings.eval_interval and self.step // settings.eval_interval > before // settings.eval_interval
+            if settings.eval_episodes and (periodic or self.finished):
+                self._evaluate()
+                started = time.perf_counter()  # it is no part of the training time
+            with interrupts.held():
+                # Looking one batch ahead keeps each gap within its interval.
+                ahead = self.config.batch_steps
+                assert self._saved_at is not None
+                if self.finished or periodic or self.step + ahead > self._saved_at + settings.checkpoint_interval:
+                    self._save()
+                elif self._log_next or self._window.steps + ahead > settings.log_interval:
+                    self._write_line()
+                if self.finished:  # a callback may have stopped the run just now
+                    self._save()
+
+    def _update(self, experience: Experience, started: float, waited: float) -> float:
+        """Learn from one batch. Returns the time at which that ended."""
+        learning_from, self._sound = time.perf_counter(), False
+        metrics = {f"train/{key}": value for key, value in self.agent.learn(experience.batch).items()}
+        now, steps = time.perf_counter(), experience.batch.reward.size
+        # Counted here too, as a subclass's own `learn` may not.
+        self.step = self.agent.algorithm.steps = self.step + steps
+        self._progress.count(experience.episodes, now - started)
+        self._sound, self._evaluation = True, {}
+        metrics |= state_norms(experience.batch.state)
+        if self.agent.algorithm.off_policy:
+            metrics["train/policy_lag"] = experience.lag
+        for callback in self._callbacks:
+            callback.on_update(self, metrics)
+        seconds = {
+            **experience.seconds,
+            "learning": now - learning_from,
+            "waiting": waited,
+            "total": now - started,
+        }
+        self._window.count(steps, metrics, experience.episodes, seconds)
+        return now
+
+    def _evaluate(self) -> None:
+        # An agent of its own, so that evaluating changes no generator that training uses.
+        player, config = type(self.agent)(self.agent.algorithm), self.config
+        result = play_games(
+            player, self._blueprint, config.run.eval_episodes, config.seed, in_worker=config.actors.count > 0
+        )
+        self._evaluation = {"eval/return": result.mean, "eval/return_std": result.std}
+
+    def _write_line(self) -> None:
+        if not self._window.steps:
+            return
+        values = {**self._window.summary(self._progress), **self._evaluation}
+        self._window, self._log_next = Window(), False
+        line = self._metrics.write(self.step, self._progress.seconds, values)
+        for callback in self._callbacks:
+            callback.on_log(self, line)
+
+    def _save(self) -> None:
+        if self._saved_at == self.step:
+            return
+        self._write_line()  # first, so that a resumed curve has no gap
+        self._metrics.write_histograms(self.step, self.agent.get_weights())
+        progress, settings = self._progress, self.config.run
+        evaluating = settings.eval_interval and settings.eval_episodes
+        score = self._evaluation.get("eval/return") if evaluating else progress.recent_mean
+        if score is not None and (progress.best_score is None or score > progress.best_score):
+            progress = dataclasses.replace(progress, best_score=score, best_step=self.step)
+        path = checkpoints.path_for(self.run.path, self.step)
+        record = {
+            "config": self.config.to_json(),
+            "spaces": self._spaces.to_json(),
+            "versions": folder.versions(),
+        }
+        self.agent.save(path, {**record, "score": score, "progress": dataclasses.asdict(progress)})
+        self._saved_at, self._progress = self.step, progress
+        checkpoints.prune(self.run.path, settings.keep_checkpoints, progress.best_step)
+        for callback in self._callbacks:
+            callback.on_checkpoint(self, path)
+
+    def _rescue(self) -> str:
+        """Save what can be trusted, and say how to go on."""
+        if self._sound and hasattr(self, "_metrics"):
+            self._callbacks = ()
+            with contextlib.suppress(OSError, TrainingError):
+                self._save()
+        if self._saved_at is None:
+            return "No checkpoint has been written."
+        kept: Path = checkpoints.path_for(self.run.path, self._saved_at)
+        return f"The checkpoint {kept} is whole. To go on from it: {folder.resume_command(self.run)}"

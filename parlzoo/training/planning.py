@@ -1,0 +1,95 @@
+"""Everything that can be checked before a run starts: its config, its environment, its model and its size."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+from gymnasium.spaces import Box, Dict
+
+from parlzoo import spaces, tree
+from parlzoo.config import Config, Kind, Layer, resolve
+from parlzoo.envs import Blueprint, read_spaces
+from parlzoo.errors import ConfigError
+
+_GB = 2**30
+_EMULATOR_BYTES, _ENV_BYTES, _ACTOR_BYTES = 2**19, 2**11, 200 * 2**20
+_STEP_BYTES = 40  # of a batch, apart from observations and memory
+_COPIES = 4  # the actor's batch, the learner's, the one before it, and a minibatch
+_ACTIVATION_BYTES = {"small": 90, "nature": 70, "resnet": 400, "mlp": 12}  # for each number in an observation
+
+# What a checkpoint's weights, optimizer and curves depend on. Any other key may change when a run resumes.
+_FIXED = ("seed", "model", "env", "algorithm.name", "algorithm.optimizer")
+_FREE = ("env.num_envs", "env.timeout", "env.startup_timeout", "model.source")
+
+
+def plan(layers: Sequence[Layer], env: Callable[..., Any] | None = None) -> tuple[Config, Blueprint, spaces.Spaces]:
+    """Resolve the config. Its defaults depend on the environment's spaces, so one environment is started."""
+    config = resolve(layers)
+    blueprint = Blueprint.of(config.env, env)
+    refuse_oversized(config, config.env.frame_stack * config.env.image_size**2 if blueprint.is_atari else 0, blueprint)
+    its_spaces = read_spaces(blueprint, in_worker=config.actors.count > 0)
+    config = resolve(layers, _kind(its_spaces))
+    blank = tree.leaves(spaces.blank_observation(its_spaces.observation, ()))
+    refuse_oversized(config, sum(leaf.nbytes for leaf in blank), blueprint)
+    return config, blueprint._replace(config=config.env), its_spaces
+
+
+def refuse_oversized(config: Config, observation_bytes: int, blueprint: Blueprint) -> None:
+    """A rough sum that errs low, so that only what surely can't fit is refused."""
+    model, algorithm = config.model, config.algorithm
+    hidden = 0 if model.source or model.core == "none" else model.hidden_size * model.num_layers
+    per_number = 0 if model.source or config.device.startswith("gpu") else _ACTIVATION_BYTES[model.encoder]
+    minibatch = config.batch_steps // algorithm.minibatches
+    needed = (
+        _COPIES * config.batch_steps * (observation_bytes + _STEP_BYTES)
+        + minibatch * (observation_bytes * per_number // 4 + 64 * hidden)
+        + config.env.num_envs * (_EMULATOR_BYTES if blueprint.is_atari else _ENV_BYTES)
+        + config.actors.count * _ACTOR_BYTES
+        + 5 * 16 * hidden * model.hidden_size
+    )
+    if needed > (limit := _memory_limit()):
+        raise ConfigError(
+            f"A batch of {config.env.num_envs:,} envs x {algorithm.rollout_length:,} steps, with its model and actors, "
+            f"needs at least {needed / _GB:,.1f} GB of memory, but there are {limit / _GB:.1f} GB. "
+            "Lower env.num_envs, algorithm.rollout_length, model.hidden_size or actors.count."
+        )
+
+
+def refuse_changes(before: Config, after: Config) -> None:
+    """Raise if a run that was trained with `before` can't go on with `after`."""
+    old, new = _flat(before), _flat(after)
+    fixed = [key for key in old if key not in _FREE and (key in _FIXED or key.split(".")[0] in _FIXED)]
+    changed = [f"{key} from {old[key]!r} to {new[key]!r}" for key in fixed if old[key] != new[key]]
+    if bool(before.model.source) != bool(after.model.source):
+        changed = [f"model.source from {before.model.source} to {after.model.source}"]
+    if changed:
+        raise ConfigError(
+            f"A resumed run can't change {'; '.join(changed)}. "
+            "Leave that out, or start a new run from these weights with --init-from."
+        )
+
+
+def _flat(config: Config) -> dict[str, Any]:
+    flat = {}
+    for key, value in config.model_dump().items():
+        flat |= {f"{key}.{inner}": v for inner, v in value.items()} if isinstance(value, dict) else {key: value}
+    return flat
+
+
+def _kind(its_spaces: spaces.Spaces) -> Kind:
+    space = its_spaces.observation
+    if any(map(spaces.is_image, space.values() if isinstance(space, Dict) else [space])):
+        return "image"
+    return "continuous" if isinstance(its_spaces.action, Box) else "vector"
+
+
+def _memory_limit() -> int:
+    limits = [psutil.virtual_memory().total]
+    for container_limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(container_limit).read_text()))
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits += [psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)]
+    return min(limit for limit in limits if limit > 0)

@@ -1,0 +1,216 @@
+"""`parlzoo.train`: from what the user asked for to a run that is checked, locked and under way."""
+
+import contextlib
+import itertools
+import logging
+import re
+import shlex
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from parlzoo import sources, storage
+from parlzoo.config import Config, Layer, layer_from_pairs, read_file, resolve
+from parlzoo.envs import Blueprint
+from parlzoo.errors import UserError
+from parlzoo.runs import Run, checkpoints, find_checkpoint, folder
+from parlzoo.runtime import require_paddle, thread_count
+from parlzoo.sources import Source
+from parlzoo.training.callbacks import Callback
+from parlzoo.training.interrupts import Interrupts
+from parlzoo.training.planning import plan, refuse_changes
+from parlzoo.training.progress import ProgressDisplay
+from parlzoo.training.tally import Progress
+
+if TYPE_CHECKING:
+    from parlzoo.building import Recipe
+    from parlzoo.core import Agent
+
+_log = logging.getLogger("parlzoo")
+
+
+def train(
+    config: str | Path | dict[str, Any] | None = None,
+    *,
+    algo: Source | None = None,
+    env: Source | None = None,
+    model: Source | None = None,
+    agent: Source | None = None,
+    steps: float | None = None,
+    seed: int | None = None,
+    graph: str | None = None,
+    device: str | None = None,
+    set: dict[str, Any] | None = None,
+    runs_dir: str | Path = "runs",
+    run_id: str | None = None,
+    resume: bool = False,
+    force: bool = False,
+    init_from: str | Path | None = None,
+    callbacks: Sequence[Callback] = (),
+    progress: bool = True,
+) -> Run:
+    """Train an agent, and return its run. The arguments are the flags of `parlzoo train`.
+
+    `config` is a YAML file or a dict like one, and `set` maps dotted keys to values. `algo`, `env`,
+    `model` and `agent` each take a name, a `FILE.py:NAME`, or the class or function itself.
+    """
+    layers = (
+        []
+        if config is None
+        else [layer_from_pairs("config", config) if isinstance(config, dict) else read_file(Path(config))]
+    )
+    request = Request(layers, Path(runs_dir), run_id, resume, force, Path(init_from) if init_from else None)
+    request.add_flags(
+        "train()",
+        algo=algo,
+        env=env,
+        model=model,
+        agent=agent,
+        steps=steps,
+        seed=seed,
+        graph=graph,
+        device=device,
+    )
+    request.layers.append(layer_from_pairs("set", set or {}))
+    return request.start([*callbacks, *([ProgressDisplay()] if progress else [])])
+
+
+@dataclass
+class Request:
+    layers: list[Layer]
+    runs_dir: Path
+    run_id: str | None = None
+    resume: bool = False
+    force: bool = False
+    init_from: Path | None = None
+    objects: dict[str, Callable[..., Any]] = field(default_factory=dict)  # which the config can only name
+
+    def add_flags(self, origin: str, **flags: Any) -> None:
+        algo = flags.pop("algo", None)
+        if callable(algo) or ":" in (algo or ""):
+            # A subclass starts from the defaults of the algorithm that it extends.
+            flags |= {"algorithm": algo, "algorithm.name": getattr(sources.load(algo), "name", None)}
+        else:
+            flags["algorithm.name"] = algo
+        keys = {
+            "env": "env.name",
+            "model": "model.source",
+            "algorithm": "algorithm.source",
+            "agent": "agent.source",
+        }
+        self.objects |= {part: flags[part] for part in keys if callable(flags.get(part))}
+        pairs = {keys.get(k, k): sources.describe(v) if callable(v) else v for k, v in flags.items() if v is not None}
+        self.layers.append(layer_from_pairs(origin, pairs))
+
+    def prepare(self) -> tuple["Recipe", Blueprint, "Agent"]:
+        """Check everything and build the agent, but write nothing."""
+        thread_count()
+        layers = self._layers()
+        weights = self.init_from and storage.read_arrays(find_checkpoint(self.init_from), "weights")
+        config, blueprint, spaces = plan(layers, self.objects.get("env"))
+        require_paddle()
+        from parlzoo.building import Recipe
+        from parlzoo.core.shapes import trace_shapes, warn_of_noise
+        from parlzoo.core.tensors import choose_device
+
+        recipe = Recipe.of(config, spaces, **self.objects)
+        agent = recipe.build_agent(choose_device(config.device))
+        trace_shapes(agent.algorithm.model, spaces)
+        warn_of_noise(agent.algorithm.model)
+        if isinstance(weights, dict):
+            agent.set_weights(weights)
+        return recipe, blueprint, agent
+
+    def start(self, callbacks: Sequence[Callback]) -> Run:
+        with contextlib.ExitStack() as stack:
+            run = None if self.run_id is None else folder.locate(self.runs_dir, self.run_id)
+            held = run is not None and run.path.exists()
+            if run is not None and held:  # at once, so that a second trainer hears of the first
+                stack.enter_context(folder.locked(run))
+            recipe, blueprint, agent = self.prepare()
+            run = run or self._new_run(recipe.config)
+            if not held:
+                stack.enter_context(folder.locked(run))
+                self._refuse_existing(run)
+            self._train(run, recipe, blueprint, agent, callbacks)
+        return run
+
+    def _train(
+        self, run: Run, recipe: "Recipe", blueprint: Blueprint, agent: "Agent", callbacks: Sequence[Callback]
+    ) -> None:
+        from parlzoo.training.actors import Actors
+        from parlzoo.training.fitting import fit_to_random_play
+        from parlzoo.training.loop import Trainer
+
+        config, checkpoint = recipe.config, checkpoints.newest_whole(run.path) if self.resume else None
+        progress = Progress(**agent.restore(checkpoint)["progress"]) if checkpoint else Progress()
+        step = agent.algorithm.steps
+        if step >= config.steps:
+            _log.warning("%s has already done %d steps. To train it further, raise --steps.", run.path, step)
+            return
+        with Interrupts() as interrupts, contextlib.closing(Actors(recipe, blueprint, agent)) as actors:
+            actors.start()
+            if checkpoint:
+                _log.warning("Resuming from step %d. Episodes restart, with cleared memory.", step)
+                checkpoints.set_aside_after(run.path, step)
+            elif not self.init_from:
+                fit_to_random_play(agent, blueprint, config.seed, in_worker=config.actors.count > 0)
+            if self.force:
+                folder.clear(run)
+            folder.write_config(run, config)
+            _log.info(
+                "Training %s on %s (%s) in %s",
+                config.algorithm.name,
+                config.env.name,
+                agent.algorithm.device,
+                run.path,
+            )
+            _log.info(
+                "Curves: visualdl --logdir %s --host 127.0.0.1 --disable-telemetry",
+                shlex.quote(str(run.path.parent)),
+            )
+            Trainer(run, recipe, blueprint, agent, progress, callbacks).train(actors, interrupts)
+
+    def _layers(self) -> list[Layer]:
+        if self.resume and (self.force or self.init_from):
+            raise UserError(
+                "--resume goes on with a run, while --force and --init-from start one. Give one or the other."
+            )
+        if self.run_id is None:
+            if self.resume:
+                raise UserError(f"Say which run to resume: --run-id, a folder name in {self.runs_dir}.")
+            return self.layers
+        run = folder.locate(self.runs_dir, self.run_id)
+        if not self.resume:
+            self._refuse_existing(run)
+            return self.layers
+        if not (run.path / folder.CONFIG).is_file():
+            raise UserError(
+                f"There is no run to resume at {run.path}. Check --runs-dir and --run-id, or drop --resume."
+            )
+        layers = [read_file(run.path / folder.CONFIG), *self.layers]
+        for checkpoint in checkpoints.all_in(run.path)[-2:]:
+            with contextlib.suppress(storage.DamagedCheckpointError):
+                refuse_changes(Config.model_validate(storage.read_record(checkpoint)["config"]), resolve(layers))
+        return layers
+
+    def _refuse_existing(self, run: Run) -> None:
+        if folder.exists(run) and not self.force:
+            raise UserError(f"{run.path} already holds a run. Add --resume to go on with it, or --force to replace it.")
+
+    def _new_run(self, config: Config) -> Run:
+        env = re.sub(r"\W+", "-", config.env.name.rpartition(":")[2]).strip("-")[:40]
+        name = f"{config.algorithm.name}-{env}-{time.strftime('%Y%m%d-%H%M%S')}"
+        for attempt in itertools.count(1):
+            run = folder.locate(self.runs_dir, name if attempt == 1 else f"{name}-{attempt}")
+            try:
+                run.path.mkdir(parents=True)
+            except FileExistsError:
+                if run.path.parent.is_dir():
+                    continue  # another run began in the same second
+            except OSError:
+                pass  # taking the lock reports it
+            break
+        return run

@@ -1,0 +1,38 @@
+"""Nested tuples, lists and dicts of arrays: observations, states and batches. `None` holds nothing."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+Tree = Any
+
+
+def apply(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """A tree of the same form, with `function` applied to the matching leaves of all the trees."""
+    if tree is None:
+        return None
+    if isinstance(tree, Mapping):
+        return {key: apply(function, tree[key], *(other[key] for other in others)) for key in sorted(tree)}
+    if isinstance(tree, tuple | list):
+        items = [apply(function, *matching) for matching in zip(tree, *others, strict=True)]
+        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+    return function(tree, *others)
+
+
+def leaves(tree: Tree) -> list[Any]:
+    found: list[Any] = []
+    apply(found.append, tree)
+    return found
+
+
+def fill(tree: Tree, values: Iterable[Any]) -> Tree:
+    """A tree of the same form whose leaves are `values`: the inverse of `leaves`."""
+    remaining = iter(values)
+    return apply(lambda _: next(remaining), tree)
+
+
+def take(tree: Tree, index: Any) -> Tree:
+    return apply(lambda leaf: leaf[index], tree)
+
+
+def put(tree: Tree, index: Any, values: Tree) -> None:
+    apply(lambda leaf, value: leaf.__setitem__(index, value), tree, values)

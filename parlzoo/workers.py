@@ -1,0 +1,201 @@
+"""Worker processes: fresh interpreters that each host one object, and are watched for hangs.
+
+A worker talks over its standard input and output, so no port is opened, and it ends with its parent.
+"""
+
+import contextlib
+import ctypes
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from typing import IO, Any
+
+import psutil
+
+from parlzoo import sources
+from parlzoo.errors import TrainingError, UserError, summarize
+from parlzoo.heartbeat import Heartbeat, Phase
+from parlzoo.shared_memory import Block
+
+# Ctrl-C reaches the whole process group, but it is the parent's to handle.
+_BOOT = (
+    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[1:]; "
+    "from parlzoo.workers import serve; serve()"
+)
+_POLL_SECONDS = 0.1
+_PATIENCE_SECONDS = 1800.0  # outside the environment, where a worker may import, compile and act
+_PR_SET_PDEATHSIG = 1
+
+
+class WorkerDiedError(TrainingError):
+    """A worker's process ended without a word."""
+
+    def __init__(self, worker: "Worker", status: int) -> None:
+        killed = status < 0 and signal.Signals(-status).name in ("SIGKILL", "SIGTERM")
+        how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        hint = "If nobody killed it, memory may have run out." if killed else "Its own output, above, may say why."
+        super().__init__(f"{worker.name} {how}. {hint}")
+        self.worker, self.killed_from_outside = worker, killed
+
+
+class Worker:
+    """`send` starts a call on the hosted object, and `wait` gives the result."""
+
+    def __init__(
+        self,
+        name: str,
+        timeouts: dict[Phase, float],
+        inbox: queue.Queue | None = None,
+        blocks: Sequence[Block] = (),
+    ) -> None:
+        self.name, self.inbox = name, inbox or queue.Queue()
+        self._timeouts, self._block = timeouts, Block(Heartbeat.BYTES)
+        self._heartbeat = Heartbeat(self._block)
+        self._last_beat, self._silence, self._closed = -1, 0.0, False
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", _BOOT, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            pass_fds=[b.descriptor for b in (self._block, *blocks) if b.descriptor is not None],
+        )
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def host(self, factory: Callable[..., Any], *arguments: Any) -> None:
+        """Start building `factory(*arguments, heartbeat)` in the worker. `wait` says when it is there."""
+        self._write((factory, arguments, self._block))
+
+    def send(self, method: str, *arguments: Any) -> None:
+        self._write((method, arguments))
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        self.send(method, *arguments)
+        return wait([self])[1]
+
+    def close(self, grace: float = 3.0) -> None:
+        """Let an idle worker close its environments, then end it and whatever it started."""
+        if self._closed:
+            return
+        self._closed = True
+        family = []
+        with contextlib.suppress(psutil.Error):
+            family = psutil.Process(self.process.pid).children(recursive=True) if self.process.poll() is None else []
+        self.send("close")
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(grace)
+        for process in [self.process, *family]:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        self.process.wait()
+        with contextlib.suppress(OSError):
+            self.process.stdin.close()  # type: ignore[union-attr]
+        self._block.close()
+
+    def watch(self, seconds: float) -> None:
+        """Count `seconds` of waiting, and raise if the worker has been silent for too long."""
+        beat, phase = self._heartbeat.read()
+        self._silence = self._silence + seconds if beat == self._last_beat and phase != Phase.IDLE else 0.0
+        self._last_beat = beat
+        limit = self._timeouts.get(phase, _PATIENCE_SECONDS)
+        if self._silence > limit:
+            self.close(grace=0)
+            if phase == Phase.WORKING:
+                raise TrainingError(f"{self.name} made no progress for {limit:g} s. Run `parlzoo check` on the model.")
+            doing, key = ("start", "startup_timeout") if phase == Phase.STARTING else ("answer", "timeout")
+            raise TrainingError(
+                f"{self.name}: the environment did not {doing} within {limit:g} s. If it is only slow, raise "
+                f"env.{key}. To debug it in one process, set actors.count to 0."
+            )
+
+    def _write(self, message: Any) -> None:
+        assert self.process.stdin is not None
+        try:
+            data = sources.pack(message)
+        except (pickle.PicklingError, TypeError) as error:
+            raise UserError(
+                f"A model, an environment or a class can't be sent to {self.name}: {summarize(error)}\n"
+                "Keep tensors, locks and open files out of its globals, or set actors.count to 0."
+            ) from None
+        with contextlib.suppress(OSError):  # a dead worker is reported by its listener
+            self.process.stdin.write(data)
+            self.process.stdin.flush()
+
+    def _listen(self) -> None:
+        assert self.process.stdout is not None
+        with self.process.stdout as pipe:
+            _forward(pipe, lambda message: self.inbox.put((self, *message)))
+        self.inbox.put((self, "died", None))
+
+
+def wait(workers: Sequence[Worker]) -> tuple[Worker, Any]:
+    """The next result from any of these workers, which share an inbox. Raises what went wrong in one."""
+    while True:
+        started = time.monotonic()
+        try:
+            worker, kind, value = workers[0].inbox.get(timeout=_POLL_SECONDS)
+        except queue.Empty:
+            worker = None
+        for each in workers:
+            # Time for which this process itself was suspended is no worker's fault.
+            each.watch(min(time.monotonic() - started, 5 * _POLL_SECONDS))
+        if worker not in workers:
+            continue
+        if kind == "result":
+            return worker, value
+        if kind == "died":
+            raise WorkerDiedError(worker, worker.process.wait())
+        raise (UserError if kind == "mistake" else TrainingError)(f"{worker.name}: {value}")
+
+
+def serve() -> None:
+    """A worker's main loop."""
+    # What the user's code prints or reads must stay out of the conversation with the parent.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if sys.platform == "linux":  # this works even while an environment hangs inside C code
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    inbox: queue.Queue = queue.Queue()
+
+    def reply(kind: str, value: Any) -> None:
+        replies.write(pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL))
+        replies.flush()
+
+    def listen() -> None:
+        _forward(requests, inbox.put)
+        os._exit(1)  # the parent is gone
+
+    try:
+        factory, arguments, block = pickle.Unpickler(requests).load()
+        threading.Thread(target=listen, daemon=True).start()
+        heartbeat = Heartbeat(block)
+        with heartbeat.during(Phase.WORKING):
+            hosted = factory(*arguments, heartbeat)
+        reply("result", None)
+        while (request := inbox.get())[0] != "close":
+            with heartbeat.during(Phase.WORKING):
+                result = getattr(hosted, request[0])(*request[1])
+            reply("result", result)
+        hosted.close()
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            if isinstance(error, UserError | TrainingError):
+                reply("mistake" if isinstance(error, UserError) else "failure", str(error))
+            else:
+                reply("failure", f"{summarize(error)}\n{''.join(traceback.format_tb(error.__traceback__, -6))}")
+    finally:
+        sys.stdout.flush()
+        os._exit(0)
+
+
+def _forward(pipe: IO[bytes], deliver: Callable[[Any], None]) -> None:
+    """Deliver messages until the pipe closes. Both its ends are processes of this run."""
+    with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
+        while True:
+            deliver(pickle.Unpickler(pipe).load())
