@@ -1,6 +1,6 @@
 """Nested tuples, lists and dicts of arrays: observations, states and batches. `None` holds nothing."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 Tree = Any
@@ -10,9 +10,9 @@ def apply(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """A tree of the same form, with `function` applied to the matching leaves of all the trees."""
     if tree is None:
         return None
-    if isinstance(tree, Mapping):
+    if isinstance(tree, dict):
         return {key: apply(function, tree[key], *(other[key] for other in others)) for key in sorted(tree)}
-    if isinstance(tree, tuple | list):
+    if isinstance(tree, (tuple, list)):
         items = [apply(function, *matching) for matching in zip(tree, *others, strict=True)]
         return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
     return function(tree, *others)

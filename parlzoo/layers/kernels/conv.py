@@ -1,6 +1,6 @@
 """A run of convolutions as row lookups and large matmuls, channels last.
 
-Eager `Conv2D` unfolds and multiplies one image at a time, and `transpose` moves one number at a time.
+Eager `Conv2D` unfolds and multiplies one image at a time, and a `transpose` of many axes is slow.
 `embedding` copies whole rows, and its gradient adds them back, so it serves as both unfold and fold.
 Images go through the whole run a few at a time, which keeps them in the cache and feeds every core.
 """
@@ -71,8 +71,10 @@ def _convolve(x: Tensor, matrix: Tensor, bias: Tensor, kernel: int, stride: int,
 def _to_blocks(x: Tensor, block: int) -> Tensor:
     """`[N, C, H, W]` as `[N, H / block, W / block, C * block * block]`."""
     count, channels, height, width = x.shape
-    shape = (count, channels, height // block, block, width // block)
-    rows = functional.embedding(_permutation(shape, (0, 2, 4, 1, 3)), x.reshape([-1, block]))
+    if block == 1:
+        rows = x.reshape([count, channels, -1]).transpose([0, 2, 1])
+    else:
+        rows = functional.embedding(_block_index(count, channels, height, width, block), x.reshape([-1, block]))
     return rows.reshape([count, height // block, width // block, -1])
 
 
@@ -83,8 +85,7 @@ def _as_matrix(weight: Tensor, block: int) -> Tensor:
 
 def _channels_first(x: Tensor) -> Tensor:
     count, height, width, channels = x.shape
-    index = _permutation((count, height * width, channels), (0, 2, 1))
-    return functional.embedding(index, x.reshape([-1, 1])).reshape([count, channels, height, width])
+    return x.reshape([count, -1, channels]).transpose([0, 2, 1]).reshape([count, channels, height, width])
 
 
 def _constant(array: np.ndarray) -> Tensor:
@@ -97,8 +98,9 @@ def _ones(rows: int) -> Tensor:
 
 
 @functools.lru_cache(maxsize=64)
-def _permutation(shape: tuple[int, ...], axes: tuple[int, ...]) -> Tensor:
-    return _constant(np.arange(math.prod(shape), dtype=np.int64).reshape(shape).transpose(axes).ravel())
+def _block_index(count: int, channels: int, height: int, width: int, block: int) -> Tensor:
+    shape = (count, channels, height // block, block, width // block)
+    return _constant(np.arange(math.prod(shape), dtype=np.int64).reshape(shape).transpose(0, 2, 4, 1, 3).ravel())
 
 
 @functools.lru_cache(maxsize=64)
