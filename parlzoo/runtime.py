@@ -8,6 +8,8 @@ import platform
 import sys
 import warnings
 import zlib  # noqa: F401  (Paddle 2.6 exports its own zlib, which crashes Python's if it loads first)
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 from parlzoo.errors import UserError
@@ -16,6 +18,7 @@ INSTALL_PADDLE = (
     'PaddlePaddle is not installed. Run `pip install "paddlepaddle>=2.6.2,<3.4"`, or for a GPU '
     "`pip install paddlepaddle-gpu`; never both."
 )
+_share: ContextVar[int | None] = ContextVar("parlzoo_threads", default=None)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -55,8 +58,20 @@ def _mkl_has_chosen() -> bool:
     return "paddle" in sys.modules and "libmklml_intel" in _read("/proc/self/maps")
 
 
+@contextlib.contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """Within this, `thread_count` is `count` (at least 1), so that processes can share the cores out."""
+    token = _share.set(max(count, 1))
+    try:
+        yield
+    finally:
+        _share.reset(token)
+
+
 def thread_count() -> int:
     """How many threads the emulator and the tuned kernels may each use."""
+    if share := _share.get():
+        return share
     asked = os.environ.get("PARLZOO_NUM_THREADS")
     if asked is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

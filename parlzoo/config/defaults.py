@@ -16,10 +16,12 @@ _PIXELS: dict[str, Values] = {
     "a2c": {
         "steps": 1_200_000,
         "env": {"num_envs": 16},
+        "actors": {"count": 2},
         "algorithm": {"learning_rate": 1.5e-3},
     },
     "ppo": {
         "steps": 700_000,
+        "actors": {"count": 2},
         "algorithm": {"epochs": 2, "minibatches": 2, "learning_rate": 1.5e-3},
     },
 }

@@ -1,6 +1,7 @@
 """Checks every source of settings, and merges them over the defaults. All mistakes come at once."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -44,12 +45,14 @@ def resolve(layers: Sequence[Layer], kind: Kind = "vector") -> Config:
 
 
 def _fill_in(config: Config, given: Values) -> Config:
-    """Set what depends on other keys."""
+    """Make the defaults fit the keys that were given."""
     algorithm = config.algorithm
     update = {"sequence_length": algorithm.length}
     if "minibatches" not in given.get("algorithm", {}):
         update["minibatches"] = min(algorithm.minibatches, config.batch_steps // algorithm.length)
-    return config.model_copy(update={"algorithm": algorithm.model_copy(update=update)})
+    count = config.actors.count and math.gcd(config.actors.count, config.env.num_envs)
+    actors = config.actors.model_copy(update={"count": count})
+    return config.model_copy(update={"algorithm": algorithm.model_copy(update=update), "actors": actors})
 
 
 def _check(layer: Layer, problems: list[str]) -> Layer:
@@ -155,7 +158,7 @@ def _conflicts(config: Config, given: Values, env: env_names.EnvName | None) -> 
     sequences = config.batch_steps // algorithm.length
     if not algorithm.problems() and given.get("algorithm", {}).get("minibatches", 1) > sequences:
         yield ("algorithm", "minibatches"), f"is more than the {sequences} sequences in a batch. Lower it."
-    if count % (config.actors.count or 1):
+    if count % (given.get("actors", {}).get("count") or 1):
         yield (
             ("actors", "count"),
             f"must divide env.num_envs ({count}), the total over all actors. Change either.",

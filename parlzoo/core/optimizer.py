@@ -12,6 +12,7 @@ from paddle import Tensor, nn
 
 from parlzoo.errors import ModelError, TrainingError
 from parlzoo.layers import ActorCritic
+from parlzoo.layers.kernels.parallel import in_threads
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-5
 
@@ -29,16 +30,20 @@ class Optimizer:
 
     def step(self, learning_rate: float) -> float:
         """Apply and clear the gradients. Returns their norm before clipping."""
-        grads = {name: p.grad for name, p in self.parameters.items() if p.grad is not None}
+        grads = {name: p.grad.detach() for name, p in self.parameters.items() if p.grad is not None}
         with paddle.no_grad():
             flat = [grad.reshape([-1]) for grad in grads.values()]
             norm = math.sqrt(float(paddle.add_n([paddle.matmul(grad, grad) for grad in flat])))
             if math.isfinite(norm):
                 self.steps += 1
                 clip = min(1.0, self.max_grad_norm / (norm + 1e-6))
-                for name, grad in grads.items():
-                    rule = self._muon if name in self._matrices else self._adam
-                    self.parameters[name].subtract_(rule(name, grad.scale_(clip), learning_rate))
+                largest_first = sorted(grads, key=lambda name: -math.prod(grads[name].shape))
+                spread = in_threads if flat[0].place.is_cpu_place() else map
+                changes = spread(
+                    lambda name: self._change(name, grads[name].scale_(clip), learning_rate), largest_first
+                )
+                for name, change in zip(largest_first, changes, strict=True):
+                    self.parameters[name].subtract_(change)
         for parameter in self.parameters.values():
             parameter.clear_gradient(False)
         if not math.isfinite(norm):
@@ -66,6 +71,9 @@ class Optimizer:
         if key not in self._moments:
             self._moments[key] = paddle.zeros(self.parameters[name].shape)
         return self._moments[key]
+
+    def _change(self, name: str, grad: Tensor, rate: float) -> Tensor:
+        return (self._muon if name in self._matrices else self._adam)(name, grad, rate)
 
     def _adam(self, name: str, grad: Tensor, rate: float) -> Tensor:
         # The moments are plain decayed sums; their weights, 1 - beta, fold into the two scalars.

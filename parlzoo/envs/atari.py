@@ -1,6 +1,5 @@
 """Atari on ale-py's C++ vector environment."""
 
-from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from parlzoo.config import EnvConfig
 from parlzoo.envs.base import Envs, Scorekeeper, Step, first_step
 from parlzoo.errors import UserError
 from parlzoo.runtime import thread_count
-from parlzoo.spaces import Spaces
+from parlzoo.spaces import Spaces, policy_size
 
 FRAME_SKIP = 4
 MAX_FRAMES = 108_000  # half an hour, the usual limit
@@ -39,41 +38,42 @@ def emulator_options(config: EnvConfig) -> dict[str, Any]:
 
 
 class AtariEnvs(Envs):
-    """Games in `groups` that take turns, so that one is emulated while the model acts for another."""
+    """The games run on the emulator's own threads from `send` until `receive`."""
 
-    def __init__(self, config: EnvConfig, seeds: Sequence[int], groups: int = 1) -> None:
+    def __init__(self, config: EnvConfig, seeds: Sequence[int]) -> None:
         ALEInterface.setLoggerMode(LoggerMode.Error)
-        self.slot_count, self._scorekeeper = len(seeds), Scorekeeper(len(seeds))
-        self._life_loss_ends_return = config.life_loss_ends_return
-        parts = np.array_split(np.arange(len(seeds)), min(groups, len(seeds)))
-        self._groups = {int(slots[0]): _Group(config, slots, np.asarray(seeds)[slots]) for slots in parts}
-        self._owing = deque(self._groups.values())
-        emulator = self._owing[0].emulator
-        self.spaces = Spaces(emulator.single_observation_space, emulator.single_action_space)
+        self.slot_count, self._slots = len(seeds), np.arange(len(seeds))
+        self._config, self._scorekeeper = config, Scorekeeper(len(seeds))
+        threads = min(thread_count(), len(seeds))
+        self._emulator = AtariVectorEnv(num_envs=len(seeds), num_threads=threads, **emulator_options(config))
+        self.spaces = Spaces(self._emulator.single_observation_space, self._emulator.single_action_space)
+        self._rng, self._seen = np.random.default_rng(seeds), np.ones((len(seeds), config.frame_stack), bool)
+        observation, info = self._emulator.reset(seed=np.asarray(seeds))
+        self._lives, self._running = info["lives"].copy(), False
+        self._opening: np.ndarray | None = self._show(observation, np.ones(len(seeds), bool))
 
     def send(self, slots: np.ndarray, actions: np.ndarray) -> None:
-        group = self._groups[int(slots[0])]
+        count = policy_size(self.spaces.action)
         # The emulator hangs for good on an action that is out of range.
-        if actions.shape != group.slots.shape or actions.min() < 0 or actions.max() >= group.action_count:
-            raise UserError(f"An action must be a whole number below {group.action_count}, but got {actions}.")
-        group.emulator.send(actions.astype(np.int32))
-        self._owing.append(group)
+        if actions.shape != self._slots.shape or actions.min() < 0 or actions.max() >= count:
+            raise UserError(f"An action must be a whole number below {count}, but got {actions}.")
+        self._emulator.send(actions.astype(np.int32))
+        self._running = True
 
     def receive(self) -> Step:
-        group = self._owing.popleft()
-        if group.opening is not None:
-            opening, group.opening = group.opening, None
-            return first_step(group.slots, opening)
-        observation, reward, terminated, truncated, info = group.emulator.recv()
+        if self._opening is not None:
+            opening, self._opening = self._opening, None
+            return first_step(self._slots, opening)
+        self._running = False
+        observation, reward, terminated, truncated, info = self._emulator.recv()
         ended, final = terminated | truncated, None
         if ended.any():  # the other rows of final_obs are garbage
-            final = group.dim(np.where(ended[:, None, None, None], info["final_obs"], observation), group.next_seen())
-        lost_life = (info["lives"] < group.lives) & ~ended & self._life_loss_ends_return
-        group.lives = info["lives"].copy()
-        reward = reward.astype(np.float32)
+            final = self._dim(np.where(ended[:, None, None, None], info["final_obs"], observation), self._next_seen())
+        lost_life = (info["lives"] < self._lives) & ~ended & self._config.life_loss_ends_return
+        self._lives, reward = info["lives"].copy(), reward.astype(np.float32)
         return Step(
-            slots=group.slots,
-            observation=group.show(observation, ended),
+            slots=self._slots,
+            observation=self._show(observation, ended),
             first=ended,
             action_mask=None,
             reward=reward,
@@ -81,38 +81,25 @@ class AtariEnvs(Envs):
             terminated=terminated | lost_life,
             truncated=truncated & ~terminated,
             final_observation=final,
-            episodes=self._scorekeeper.count(group.slots, reward, ended),
+            episodes=self._scorekeeper.count(self._slots, reward, ended),
         )
 
     def close(self) -> None:
-        while self._owing:  # no emulator thread may still be running when its game is freed
+        if self._running:  # no emulator thread may still be running when its game is freed
             self.receive()
-        self._groups.clear()
 
-
-class _Group:
-    def __init__(self, config: EnvConfig, slots: np.ndarray, seeds: np.ndarray) -> None:
-        threads = min(thread_count(), len(slots))
-        self.emulator = AtariVectorEnv(num_envs=len(slots), num_threads=threads, **emulator_options(config))
-        self.slots, self.action_count = slots, len(self.emulator.ale.get_action_set())
-        self._flicker, self._rng = config.flicker, np.random.default_rng(seeds)
-        self._seen = np.ones((len(slots), config.frame_stack), bool)
-        observation, info = self.emulator.reset(seed=seeds)
-        self.lives = info["lives"].copy()
-        self.opening: np.ndarray | None = self.show(observation, np.ones(len(slots), bool))
-
-    def next_seen(self) -> np.ndarray:
+    def _next_seen(self) -> np.ndarray:
         """Which frames of each stack show after one more step. A blank frame stays blank as it ages."""
-        return np.column_stack([self._seen[:, 1:], self._rng.random(len(self.slots)) >= self._flicker])
+        return np.column_stack([self._seen[:, 1:], self._rng.random(self.slot_count) >= self._config.flicker])
 
-    def dim(self, frames: np.ndarray, seen: np.ndarray) -> np.ndarray:
-        return frames * seen[:, :, None, None] if self._flicker else frames
+    def _dim(self, frames: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        return frames * seen[:, :, None, None] if self._config.flicker else frames
 
-    def show(self, frames: np.ndarray, first: np.ndarray) -> np.ndarray:
-        if self._flicker:
-            self._seen = self.next_seen()
+    def _show(self, frames: np.ndarray, first: np.ndarray) -> np.ndarray:
+        if self._config.flicker:
+            self._seen = self._next_seen()
             self._seen[first] = self._seen[first, -1:]  # a new game's stack holds its one frame
-        return self.dim(frames, self._seen)
+        return self._dim(frames, self._seen)
 
 
 class AtariEnv(gymnasium.Env):
@@ -121,7 +108,8 @@ class AtariEnv(gymnasium.Env):
     def __init__(self, config: EnvConfig) -> None:
         self._config, self._envs = config, AtariEnvs(config, [0])
         self.observation_space, self.action_space, _ = self._envs.spaces
-        self._next_game: np.ndarray | None = None
+        self._next_game: np.ndarray | None = None  # the emulator starts it as soon as one ends
+        self._playing = False
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=None if seed is None else int(seed))
@@ -136,7 +124,7 @@ class AtariEnv(gymnasium.Env):
         return observation, {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        if not getattr(self, "_playing", False):
+        if not self._playing:
             raise gymnasium.error.ResetNeeded("Call reset() before step(), and again when a game ends.")
         self._envs.send(np.zeros(1, int), np.array([action]))
         step = self._envs.receive()

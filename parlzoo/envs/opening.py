@@ -83,10 +83,10 @@ def seeds_for(count: int, *key: int) -> list[int]:
     return (np.random.SeedSequence([len(key), *key]).generate_state(count) >> 1).tolist()
 
 
-def open_envs(blueprint: Blueprint, seeds: Sequence[int], heartbeat: Heartbeat | None = None, groups: int = 1) -> Envs:
+def open_envs(blueprint: Blueprint, seeds: Sequence[int], heartbeat: Heartbeat | None = None) -> Envs:
     """One slot for each seed, in this process."""
     if blueprint.is_atari:
-        return AtariEnvs(blueprint.config, seeds, groups)
+        return AtariEnvs(blueprint.config, seeds)
     return GymEnvs(blueprint.make, seeds, heartbeat or Heartbeat())
 
 

@@ -12,7 +12,7 @@ from parlzoo import spaces, tree
 from parlzoo.errors import ModelError
 from parlzoo.layers.distributions import one_hot
 from parlzoo.layers.init import orthogonal, zeros
-from parlzoo.layers.kernels import fits_lstm_scan, lstm_scan
+from parlzoo.layers.kernels import fits_lstm_scan, lstm_scan, project
 from parlzoo.signals import Inputs
 from parlzoo.tree import Tree
 
@@ -114,7 +114,7 @@ class LSTM(Core):
     def scan(self, x: Tensor, first: Tensor, state: Tree) -> tuple[Tensor, Tree]:
         cell = self.cell
         # The input's share of the gates needs no state, so one matmul serves all steps.
-        gates = paddle.matmul(x, cell.weight_ih, transpose_y=True) + (cell.bias_ih + cell.bias_hh)
+        gates = project(x, cell.weight_ih, transposed=True) + (cell.bias_ih + cell.bias_hh)
         if fits_lstm_scan(gates):
             return lstm_scan(gates, first, state, cell.weight_hh)
         outputs = []
@@ -139,7 +139,7 @@ class GRU(Core):
 
     def scan(self, x: Tensor, first: Tensor, state: Tree) -> tuple[Tensor, Tree]:
         cell = self.cell
-        gates = paddle.matmul(x, cell.weight_ih, transpose_y=True) + cell.bias_ih
+        gates = project(x, cell.weight_ih, transposed=True) + cell.bias_ih
         outputs = []
         for from_input, starts in zip(gates.unbind(), _steps(first), strict=True):
             h = reset_state(state, starts)

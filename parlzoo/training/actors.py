@@ -18,6 +18,7 @@ from parlzoo.core import Agent, Batch
 from parlzoo.envs import Blueprint, Episode, open_envs, seeds_for
 from parlzoo.errors import TrainingError
 from parlzoo.heartbeat import Heartbeat
+from parlzoo.runtime import thread_count, using_threads
 from parlzoo.shared_memory import SharedTree
 from parlzoo.training.collector import Collector, blank_batch
 from parlzoo.workers import Worker, WorkerDiedError, wait
@@ -54,14 +55,16 @@ class Actor:
             np.random.seed(seeds[0])
         self._agent, self._shared = recipe.build_agent(device, seeds[0]), shared
         algorithm = self._agent.algorithm
-        # While the learner waits for us, a second group keeps its core busy.
-        self._envs = open_envs(blueprint, seeds[1:], heartbeat, groups=1 if algorithm.off_policy else 2)
+        self._threads = thread_count() // (recipe.config.actors.count or 1)
+        with using_threads(self._threads):
+            self._envs = open_envs(blueprint, seeds[1:], heartbeat)
         self._collector = Collector(self._envs, self._agent, algorithm.config.rollout_length, algorithm.state_stride)
 
     def collect(self) -> Report:
         weights, batch = self._shared.read()
         self._agent.set_weights(weights)
-        _, episodes = self._collector.collect(batch)
+        with using_threads(self._threads):
+            _, episodes = self._collector.collect(batch)
         return Report(episodes, dict(self._collector.seconds))
 
     def close(self) -> None:

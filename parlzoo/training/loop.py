@@ -14,11 +14,13 @@ from parlzoo.errors import TrainingError, UserError
 from parlzoo.evaluation import play_games
 from parlzoo.runs import Run, checkpoints, folder
 from parlzoo.runs.metrics import MetricsLog
+from parlzoo.runtime import thread_count, using_threads
 from parlzoo.training.actors import Actors, Experience
 from parlzoo.training.callbacks import Callback
 from parlzoo.training.interrupts import Interrupts
 from parlzoo.training.tally import Progress, Window, state_norms
 
+_LONG_WAIT = 0.05  # of the time that a rollout takes
 _log = logging.getLogger("parlzoo")
 
 
@@ -103,7 +105,10 @@ class Trainer:
     def _update(self, experience: Experience, started: float, waited: float) -> float:
         """Learn from one batch. Returns the time at which that ended."""
         learning_from, self._sound = time.perf_counter(), False
-        metrics = {f"train/{key}": value for key, value in self.agent.learn(experience.batch).items()}
+        # Actors that run beside the learner, and keep it waiting, need the cores more than it does.
+        behind = self.agent.algorithm.off_policy and waited > _LONG_WAIT * sum(experience.seconds.values())
+        with using_threads(thread_count() - (self.config.actors.count if behind else 0)):
+            metrics = {f"train/{key}": value for key, value in self.agent.learn(experience.batch).items()}
         now, steps = time.perf_counter(), experience.batch.reward.size
         # Counted here too, as a subclass's own `learn` may not.
         self.step = self.agent.algorithm.steps = self.step + steps

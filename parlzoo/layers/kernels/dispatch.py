@@ -1,5 +1,6 @@
 """Decides where a tuned kernel may stand in for a plain layer."""
 
+import math
 import os
 
 import paddle
@@ -7,11 +8,11 @@ from paddle import Tensor, nn
 
 from parlzoo import tree
 from parlzoo.layers.kernels import conv
-from parlzoo.layers.kernels.parallel import linear
+from parlzoo.layers.kernels.parallel import matmul_in_threads
 from parlzoo.layers.preprocess import Normalize, Scale
 from parlzoo.tree import Tree
 
-_PARALLEL_MULTIPLIES = 100_000_000  # below this, handing a matmul to threads costs more than it saves
+_PARALLEL_MULTIPLIES = 50_000_000  # below this, handing a matmul to threads costs more than it saves
 
 
 def to_float(x: Tree) -> Tree:
@@ -21,6 +22,15 @@ def to_float(x: Tree) -> Tree:
 
 def fits_lstm_scan(gates: Tensor) -> bool:
     return _is_tunable(gates) and gates.dtype == paddle.float32
+
+
+def project(x: Tensor, weight: Tensor, transposed: bool = False) -> Tensor:
+    """`x` times `weight` or its transpose."""
+    return (
+        matmul_in_threads(x, weight, transposed)
+        if _is_large(x, weight)
+        else paddle.matmul(x, weight, False, transposed)
+    )
 
 
 def run_layers(layer: nn.Layer, x: Tree) -> Tree:
@@ -67,8 +77,11 @@ def _count_convolution_layers(layers: list[nn.Layer]) -> int:
 
 
 def _run_one(layer: nn.Layer, x: Tree) -> Tree:
-    large = _is_plain(layer, nn.Linear) and _is_tunable(x) and x.ndim == 2
-    if not large or x.shape[0] * layer.weight.shape[0] * layer.weight.shape[1] < _PARALLEL_MULTIPLIES:
+    if not _is_plain(layer, nn.Linear) or not _is_large(x, layer.weight):
         return layer(x)
-    y = linear(x, layer.weight)
+    y = project(x, layer.weight)
     return y if layer.bias is None else y + layer.bias
+
+
+def _is_large(x: Tree, weight: Tensor) -> bool:
+    return _is_tunable(x) and math.prod(x.shape[:-1]) * math.prod(weight.shape) >= _PARALLEL_MULTIPLIES

@@ -37,13 +37,14 @@ def map_rows(function: RowFunction, x: Tensor, weights: Sequence[Tensor], rows: 
     return paddle.concat(in_threads(lambda chunk: function(chunk, constants), _chunks(x.detach(), rows)))
 
 
-def linear(x: Tensor, weight: Tensor) -> Tensor:
-    """`x @ weight` on two threads."""
-    return _Linear.apply(x, weight)
+def matmul_in_threads(x: Tensor, weight: Tensor, transposed: bool) -> Tensor:
+    """`x [..., K]` times `weight` or its transpose, on two threads."""
+    return _Matmul.apply(x.reshape([-1, x.shape[-1]]), weight, transposed).reshape([*x.shape[:-1], -1])
 
 
 def _chunks(x: Tensor, rows: int) -> list[Tensor]:
     count = -(-x.shape[0] // rows)
+    count = min(count + count % 2, x.shape[0])  # an odd one out would leave a core idle
     edges = [x.shape[0] * index // count for index in range(count + 1)]
     return [x[edges[index] : edges[index + 1]] for index in range(count)]
 
@@ -79,16 +80,18 @@ class _MapRows(PyLayer):
         return tuple(grads)
 
 
-class _Linear(PyLayer):
+class _Matmul(PyLayer):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        ctx.frozen = (x.stop_gradient, weight.stop_gradient)
+    def forward(ctx: Any, x: Tensor, weight: Tensor, transposed: bool) -> Tensor:
+        ctx.frozen, ctx.transposed = (x.stop_gradient, weight.stop_gradient), transposed
         ctx.x, ctx.weight = x.detach(), weight.detach()
-        return paddle.concat(in_threads(lambda half: half @ ctx.weight, _chunks(ctx.x, -(-x.shape[0] // 2))))
+        halves = _chunks(ctx.x, -(-x.shape[0] // 2))
+        return paddle.concat(in_threads(lambda half: paddle.matmul(half, ctx.weight, False, transposed), halves))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grad = grad.detach()
-        products = [(grad, ctx.weight, False, True), (ctx.x, grad, True, False)]
-        jobs = list(zip(ctx.frozen, products, strict=True))
+        for_x = (grad, ctx.weight, False, not ctx.transposed)
+        for_weight = (grad, ctx.x, True, False) if ctx.transposed else (ctx.x, grad, True, False)
+        jobs = list(zip(ctx.frozen, (for_x, for_weight), strict=True))
         return tuple(in_threads(lambda job: None if job[0] else paddle.matmul(*job[1]), jobs))
