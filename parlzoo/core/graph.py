@@ -1,5 +1,6 @@
 """Static graph: a function of tensors, traced into one program that Paddle runs forward and backward."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -27,14 +28,16 @@ class Compiled:
         if key in self._programs:
             return self._programs[key](arguments)
         program = self._compile(tree.apply(lambda _: 0, arguments))
-        result = program(arguments)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Tensor do not have 'place'")  # Paddle's own ops cause it
+            result = program(arguments)
         self._programs[key] = program
         return result
 
     def _compile(self, form: Tree) -> Callable[..., Tree]:
         traced: dict[str, Any] = {}
 
-        def flat(*tensors: Tensor) -> list[Tensor]:
+        def flat(tensors: list[Tensor]) -> list[Tensor]:
             try:
                 result = self._function(*tree.fill(form, tensors))
             except Exception as error:
@@ -47,7 +50,7 @@ class Compiled:
 
         def program(arguments: Tree) -> Tree:
             try:
-                results = static(*tree.leaves(arguments))
+                results = static(tree.leaves(arguments))
             except Exception as error:
                 raise ModelError(
                     f"The model can't run as a static graph. {summarize(traced.get('error', error))}\n"

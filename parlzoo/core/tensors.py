@@ -50,14 +50,17 @@ def on_device(device: str) -> Iterator[None]:
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Paddle's initialisers draw from one process-wide generator. Seed it for a while, then put it back."""
-    devices = {"cpu", paddle.get_device()}
-    before = {device: paddle.get_rng_state(device) for device in devices}
+    before = {}
+    for device in {"cpu", paddle.get_device()}:
+        with on_device(device):  # Paddle 2.6 fails on the `device` argument of these calls
+            before[device] = paddle.get_rng_state()
     paddle.seed(seed)
     try:
         yield
     finally:
         for device, state in before.items():
-            paddle.set_rng_state(state, device)
+            with on_device(device):
+                paddle.set_rng_state(state)
 
 
 def to_tensors(arrays: Tree) -> Tree:

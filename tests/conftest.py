@@ -1,0 +1,39 @@
+from typing import NamedTuple
+
+import pytest
+
+import parlzoo
+from parlzoo.cli import main
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    """Runs the command line in this process, in a scratch folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return Result(stop.value.code, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A run that has solved CueRecall. Tests must leave it as it is."""
+    return parlzoo.train(
+        algo="ppo",
+        env="CueRecall",
+        steps=20_000,
+        set={"actors.count": 0},
+        runs_dir=tmp_path_factory.mktemp("runs"),
+        progress=False,
+    )
