@@ -11,7 +11,7 @@ Values = dict[str, Any]
 _PIXELS: dict[str, Values] = {
     "impala": {
         "steps": 1_200_000,
-        "algorithm": {"minibatches": 2, "learning_rate": 2e-3},
+        "algorithm": {"minibatches": 2, "learning_rate": 1.5e-3, "gamma": 0.99},
     },
     "a2c": {
         "steps": 1_200_000,
