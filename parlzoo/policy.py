@@ -6,21 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from parlzoo import runs, spaces, storage, tree
-from parlzoo.config import Config, EnvConfig
+from parlzoo import runs, spaces, tree
+from parlzoo.config import EnvConfig
 from parlzoo.envs import Blueprint
-from parlzoo.errors import ModelError, UserError
+from parlzoo.errors import UserError
 from parlzoo.evaluation import Evaluation, play_games
+from parlzoo.exporting.manifest import is_export
+from parlzoo.exporting.restoring import restore
+from parlzoo.exporting.running import ExportedPlayer
 from parlzoo.player import Player
-from parlzoo.runtime import require_paddle
 from parlzoo.signals import Decision, Inputs
-from parlzoo.sources import Source, anchor
+from parlzoo.sources import Source
 
 
 class Policy:
     """Acts on one observation at a time, and keeps its own memory. Call `reset` when an episode starts."""
 
-    def __init__(self, player: Player, its_spaces: spaces.Spaces, env_config: EnvConfig, needs_reward: bool) -> None:
+    def __init__(
+        self, player: Player, its_spaces: spaces.Spaces, env_config: EnvConfig | None, needs_reward: bool
+    ) -> None:
         self.player, self.spaces, self.env_config, self.needs_reward = (
             player,
             its_spaces,
@@ -66,41 +70,30 @@ class Policy:
     ) -> Evaluation:
         """Play whole games. `wipe_memory` clears the memory before every step. `env` replaces the recorded factory."""
         try:
-            return play_games(self.player, Blueprint.of(self.env_config, env), episodes, seed, greedy, wipe_memory)
+            return play_games(self.player, self.blueprint(env), episodes, seed, greedy, wipe_memory)
         finally:
             self.reset()
 
+    def blueprint(self, env: Callable[..., Any] | None = None) -> Blueprint:
+        """How to make the environment of training, or `env` in its place."""
+        if self.env_config is None and env is None:
+            raise UserError("This export records no environment. In Python, give a function that makes one: env=...")
+        return Blueprint.of(self.env_config or EnvConfig(name="The environment"), env)
+
 
 def load(source: str | Path | runs.Run, *, model: Source | None = None, device: str = "cpu", seed: int = 0) -> Policy:
-    """Load a run (its newest checkpoint) or a checkpoint.
+    """Load a run (its newest checkpoint), a checkpoint or an export.
 
-    If it was trained with a model of your own, the file that it names is imported, unless you give `model`.
+    If a run or a checkpoint was trained with a model of your own, the file that it names is imported,
+    unless you give `model`. An export imports nothing.
     """
     path = source.path if isinstance(source, runs.Run) else Path(source).expanduser()
-    return _load_checkpoint(runs.find_checkpoint(path), model, device, seed)
-
-
-def _load_checkpoint(folder: Path, model: Source | None, device: str, seed: int) -> Policy:
-    require_paddle()
-    from parlzoo.building import Recipe
+    if is_export(path):
+        if model is not None or device not in ("cpu", "auto"):
+            raise UserError(f"{path} is an export, which holds its model and runs on the CPU. Give no model or device.")
+        player = ExportedPlayer(path, seed)
+        return Policy(player, player.spaces, player.manifest.env, player.reads("previous_reward"))
+    agent, its_spaces, env_config = restore(path, model, device, seed)
     from parlzoo.core.shapes import reads_previous_reward
-    from parlzoo.core.tensors import choose_device
 
-    record = storage.read_record(folder)
-    if "config" not in record:
-        raise UserError(f"{folder} was written by Agent.save, outside a run. Build the agent and call restore.")
-    config = Config.model_validate({**record["config"], "graph": "dynamic"})
-    its_spaces = spaces.Spaces.from_json(record["spaces"])
-    # Acting needs the model alone, so a user's Algorithm or Agent is not imported.
-    recipe = Recipe(
-        config, its_spaces, anchor(model, Path()) if isinstance(model, str) else model or config.model.source
-    )
-    device = choose_device(device)
-    try:
-        agent = recipe.build_agent(device, seed)
-    except UserError as error:
-        if model or isinstance(error, ModelError):
-            raise
-        raise UserError(f"{error}\nGive the model's class: --model FILE.py:CLASS, or load(..., model=...).") from None
-    agent.set_weights(storage.read_arrays(folder, "weights"))
-    return Policy(agent, its_spaces, config.env, reads_previous_reward(agent.algorithm.model, its_spaces))
+    return Policy(agent, its_spaces, env_config, reads_previous_reward(agent.algorithm.model, its_spaces))

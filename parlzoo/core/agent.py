@@ -3,18 +3,25 @@
 from pathlib import Path
 from typing import Any
 
+from gymnasium import Space
+
 from parlzoo import storage, tree
 from parlzoo.core.algorithm import Algorithm
 from parlzoo.core.batch import Batch
+from parlzoo.core.inference import compile_step
 from parlzoo.core.model import Weights
 from parlzoo.core.tensors import on_device, to_arrays, to_tensors
+from parlzoo.errors import UserError
 from parlzoo.player import Player
 from parlzoo.signals import Inputs, Output
+from parlzoo.spaces import Spaces
 from parlzoo.tree import Tree
 
 
 class Agent(Player):
     """Acts (`sample`, `predict`) and learns (`learn`) through an algorithm."""
+
+    spaces: Spaces | None = None  # set by whoever knows the environment, as `parlzoo.load` does
 
     def __init__(self, algorithm: Algorithm, seed: int = 0) -> None:
         super().__init__(algorithm.action_space, seed)
@@ -63,3 +70,18 @@ class Agent(Player):
         self.rng.bit_generator.state = record["rng"]["agent"]
         self.reset()
         return record
+
+    def save_inference_model(
+        self, path: str | Path, observation_space: Space | None = None, *, masked: bool = False
+    ) -> None:
+        """Write one step of the model for Paddle Inference: `path.json` (Paddle 2.6: `.pdmodel`) and `path.pdiparams`.
+
+        `masked` adds an `action_mask` input. `parlzoo.export` writes the same program, checked and with a manifest.
+        """
+        spaces = self.spaces if observation_space is None else Spaces(observation_space, self.action_space)
+        if spaces is None or not isinstance(spaces.observation, Space):
+            raise UserError("The agent must know what it observes. Call save_inference_model(path, observation_space).")
+        _, files = compile_step(self.algorithm.model, spaces._replace(masked=masked or spaces.masked))
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        for suffix, data in files.items():
+            storage.write_file(Path(f"{path}{suffix}"), data)

@@ -1,0 +1,25 @@
+"""Export a trained agent, with its memory, for Paddle Inference or ONNX Runtime."""
+
+import argparse
+import contextlib
+import sys
+
+from parlzoo.cli.evaluate import add_source_arguments
+from parlzoo.exporting.manifest import read_manifest
+from parlzoo.exporting.writing import FORMATS, export
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source_arguments(parser)
+    parser.add_argument("--out", metavar="DIR", required=True, help="a new folder, or an export to replace")
+    parser.add_argument("--format", choices=FORMATS, default="paddle", help="default: paddle")
+
+
+def run(options: argparse.Namespace) -> None:
+    with contextlib.redirect_stdout(sys.stderr):  # the user's code may print
+        out = export(options.source, options.out, options.format, options.model)
+    manifest = read_manifest(out)
+    assert manifest.parity is not None
+    print(f"Exported to {out}. It matches the model within {max(manifest.parity.differences.values()):.1e}.")
+    print("Inputs: ", ", ".join(port.name for port in (*manifest.inputs, *manifest.state)))
+    print("Outputs:", ", ".join(port.name for port in manifest.outputs))

@@ -1,0 +1,126 @@
+"""Saves one step of a model as a Paddle Inference program, with a dynamic batch and named inputs and outputs."""
+
+import contextlib
+import json
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import paddle
+from paddle import Tensor, nn
+
+from parlzoo import tree
+from parlzoo.core.model import Model, run_model
+from parlzoo.core.ports import Port, input_ports, output_names
+from parlzoo.core.shapes import trace_shapes
+from parlzoo.core.tensors import device_of, on_device
+from parlzoo.errors import ModelError, summarize
+from parlzoo.layers.kernels import to_float
+from parlzoo.signals import Inputs
+from parlzoo.spaces import Spaces
+
+
+def compile_step(model: Model, spaces: Spaces) -> tuple[list[Port], dict[str, bytes]]:
+    """The program's inputs, and its files by suffix: `.json` (on Paddle 2.6, `.pdmodel`) and `.pdiparams`."""
+    trace_shapes(model, spaces)
+    ports = input_ports(model, spaces)
+    try:
+        files = _save(model, ports, rewrite=False)
+    except ModelError as error:
+        # In a plain trace the batch's size is -1, which fails in `x.reshape([T, B, -1])`. Paddle mends
+        # that by rewriting the code, but only where it finds the source, and far more slowly.
+        try:
+            files = _save(model, ports, rewrite=True)
+        except ModelError:
+            raise error from None
+    suffix, rename = (".json", _rename_in_json) if ".json" in files else (".pdmodel", _rename_in_protobuf)
+    return ports, {**files, suffix: rename(files[suffix], output_names(ports))}
+
+
+def _save(model: Model, ports: list[Port], rewrite: bool) -> dict[str, bytes]:
+    errors: list[Exception] = []
+
+    def step(tensors: list[Tensor]) -> list[Tensor]:
+        try:
+            inputs, leaves = _gather(ports, tensors)
+            output, state = run(model, inputs, tree.fill(form, leaves))
+        except Exception as error:
+            errors.append(error)  # Paddle wraps it in pages of its own
+            raise
+        results = [output.policy.squeeze(0), output.value.squeeze(0), *tree.leaves(state)]
+        # Each output needs a variable of its own to bear its name, even a state that is passed straight through.
+        return [paddle.assign(result) for result in results]
+
+    specs = [paddle.static.InputSpec([None, *port.shape], port.dtype, port.name) for port in ports]
+    with tempfile.TemporaryDirectory() as folder, on_device(device_of(model)), _left_as_found(model):
+        form = tree.apply(lambda _: 0, model.initial_state(1))
+        run = paddle.jit.dy2static.Call(run_model) if rewrite else run_model
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # Paddle warns of its own deprecated calls
+                static = paddle.jit.to_static(_Step(model, step), input_spec=[specs], full_graph=True)
+                paddle.jit.save(static, str(Path(folder, "model")))
+        except Exception as error:
+            raise ModelError(
+                f"{type(model).__name__} can't be exported. {summarize(errors[0] if errors else error)}\n"
+                "Use Paddle's ops on tensors, with paddle.where for `if`, and no .numpy(). Write the size of "
+                "the batch as -1, or take it from paddle.shape(x)."
+            ) from None
+        # Paddle also writes a pickle, which inference has no use for.
+        return {path.suffix: path.read_bytes() for path in Path(folder).iterdir() if path.suffix != ".info"}
+
+
+class _Step(nn.Layer):
+    def __init__(self, model: Model, step: Any) -> None:
+        super().__init__()
+        self.model, self.step = model, paddle.jit.not_to_static(step)
+
+    def forward(self, tensors: list[Tensor]) -> list[Tensor]:
+        return self.step(tensors)
+
+
+def _gather(ports: list[Port], tensors: list[Tensor]) -> tuple[Inputs, list[Tensor]]:
+    fields: dict[str, Any] = {"observation": {}, "first": None}
+    state = []
+    for port, tensor in zip(ports, tensors, strict=True):
+        if port.field == "state":
+            state.append(tensor)
+        elif port.key is None:
+            fields[port.field] = to_float(tensor).unsqueeze(0)
+        else:
+            fields[port.field][port.key] = to_float(tensor).unsqueeze(0)
+    return Inputs(**fields), state
+
+
+@contextlib.contextmanager
+def _left_as_found(model: Model) -> Iterator[None]:
+    """Tracing leaves symbols in any attribute that `forward` sets, and rewriting replaces `forward` itself."""
+    tables = [table for layer in model.sublayers(include_self=True) for table in (vars(layer), layer._buffers)]
+    copies = [dict(table) for table in tables]
+    try:
+        yield
+    finally:
+        for table, copy in zip(tables, copies, strict=True):
+            table.clear()
+            table.update(copy)
+
+
+def _rename_in_json(program: bytes, names: list[str]) -> bytes:
+    """`jit.save` can't name outputs, so they are named in what it wrote."""
+    record = json.loads(program)
+    for op in record["program"]["regions"][0]["blocks"][0]["ops"]:
+        if op["#"].endswith(".fetch"):
+            attributes = {attribute["N"]: attribute["AT"] for attribute in op["A"]}
+            attributes["name"]["D"] = names[attributes["col"]["D"]]
+    return json.dumps(record, separators=(",", ":")).encode()
+
+
+def _rename_in_protobuf(program: bytes, names: list[str]) -> bytes:
+    description = paddle.base.core.ProgramDesc(program)
+    block = description.block(0)
+    ops = [block.op(index) for index in range(block.op_size())]
+    for old, new in [(op.input("X")[0], names[op.attr("col")]) for op in ops if op.type() == "fetch"]:
+        block._rename_var(old.encode(), new.encode())
+    return description.serialize_to_string()

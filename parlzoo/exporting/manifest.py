@@ -1,0 +1,94 @@
+"""`manifest.json`: all that a program needs to know to run an export. docs/export.md describes it."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from parlzoo.config import EnvConfig
+from parlzoo.errors import UserError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+MODEL_FILES = ("model.json", "model.pdmodel", "model.pdiparams", "model.onnx")
+
+
+class Array(BaseModel):
+    name: str
+    shape: list[int | None]  # None is the batch
+    dtype: Literal["bool", "uint8", "int32", "int64", "float32", "float64"]
+
+
+class Input(Array):
+    field: Literal["observation", "first", "previous_action", "previous_reward", "action_mask"]
+    key: str | None = None  # the entry of a Dict observation
+
+
+class State(Array):
+    output: str  # what to feed to this input at the next step
+    initial: Any  # one number if all are alike, or else one row as nested lists
+
+    def fresh(self, batch_size: int) -> np.ndarray:
+        return np.full([batch_size, *(size or 0 for size in self.shape[1:])], self.initial, self.dtype)
+
+
+class Parity(BaseModel):
+    steps: int
+    batch_sizes: list[int]
+    tolerance: float
+    differences: dict[str, float]  # the largest in each output
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    format: Literal["paddle", "onnx"]
+    versions: dict[str, str]
+    inputs: list[Input]
+    state: list[State]
+    outputs: list[Array]
+    spaces: dict[str, Any]
+    action_meanings: list[str] | None
+    env: EnvConfig | None
+    preprocessing: dict[str, Any]
+    parity: Parity | None = None
+    sha256: dict[str, str]
+
+
+def is_export(folder: Path) -> bool:
+    """Whether the folder is meant as an export, be it whole or damaged."""
+    return any((folder / name).is_file() for name in (MANIFEST, "model.onnx", "model.pdiparams"))
+
+
+def checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def damaged(folder: Path, cause: str) -> UserError:
+    return UserError(f"The export {folder} is damaged: {cause}. Copy the whole folder, or export it again.")
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    (folder / MANIFEST).write_text(json.dumps(manifest.model_dump(mode="json"), indent=1) + "\n")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest, once the files that it lists are known to be whole: Paddle may crash on one that isn't."""
+    try:
+        record = json.loads((folder / MANIFEST).read_bytes())
+        version = int(record["format_version"])
+    except (OSError, ValueError, KeyError, TypeError):
+        raise damaged(folder, f"{MANIFEST} is missing or unreadable") from None
+    if version > FORMAT_VERSION:
+        raise UserError(f"{folder} has format version {version}, from a newer parlzoo. Upgrade parlzoo.")
+    try:
+        manifest = Manifest.model_validate(record)
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise damaged(folder, f"{key} is missing or wrong in {MANIFEST}") from None
+    for name, expected in manifest.sha256.items():
+        if name not in MODEL_FILES or not (folder / name).is_file() or checksum(folder / name) != expected:
+            raise damaged(folder, f"{name} is missing or does not match its checksum")
+    return manifest

@@ -1,0 +1,39 @@
+"""From a run or a checkpoint to its agent, ready to act or to be exported."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from parlzoo import runs, storage
+from parlzoo.config import Config, EnvConfig
+from parlzoo.errors import ModelError, UserError
+from parlzoo.runtime import require_paddle
+from parlzoo.sources import Source, anchor
+from parlzoo.spaces import Spaces
+
+if TYPE_CHECKING:
+    from parlzoo.core import Agent
+
+
+def restore(source: Path, model: Source | None, device: str, seed: int) -> tuple["Agent", Spaces, EnvConfig]:
+    folder = runs.find_checkpoint(source)
+    require_paddle()
+    from parlzoo.building import Recipe
+    from parlzoo.core.tensors import choose_device
+
+    record = storage.read_record(folder)
+    if "config" not in record:
+        raise UserError(f"{folder} was written by Agent.save, outside a run. Build the agent and call restore.")
+    config = Config.model_validate({**record["config"], "graph": "dynamic"})
+    spaces = Spaces.from_json(record["spaces"])
+    # Acting needs the model alone, so a user's Algorithm or Agent is not imported.
+    recipe = Recipe(config, spaces, anchor(model, Path()) if isinstance(model, str) else model or config.model.source)
+    device = choose_device(device)
+    try:
+        agent = recipe.build_agent(device, seed)
+    except UserError as error:
+        if model or isinstance(error, ModelError):
+            raise
+        raise UserError(f"{error}\nGive the model's class: --model FILE.py:CLASS, or load(..., model=...).") from None
+    agent.set_weights(storage.read_arrays(folder, "weights"))
+    agent.spaces = spaces
+    return agent, spaces, config.env

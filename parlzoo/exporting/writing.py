@@ -1,0 +1,152 @@
+"""Writes an export, whole and checked or not at all."""
+
+import importlib.metadata
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import parlzoo
+from parlzoo import runs, storage, tree
+from parlzoo.config import EnvConfig
+from parlzoo.errors import ModelError, UserError
+from parlzoo.exporting import converting, describing
+from parlzoo.exporting.manifest import MANIFEST, MODEL_FILES, Manifest, checksum, is_export, write_manifest
+from parlzoo.exporting.restoring import restore
+from parlzoo.exporting.running import ExportedPlayer
+from parlzoo.sources import Source
+from parlzoo.spaces import Spaces, policy_size
+
+if TYPE_CHECKING:
+    from parlzoo.core import Agent, Model
+    from parlzoo.core.ports import Port
+
+FORMATS = ("paddle", "onnx")
+
+
+def export(source: str | Path | runs.Run, out: str | Path, format: str = "paddle", model: Source | None = None) -> Path:
+    """Export a run (its newest checkpoint) or a checkpoint to the folder `out`, and return that folder.
+
+    `model` serves where the model's recorded source can't be imported.
+    """
+    path = source.path if isinstance(source, runs.Run) else Path(source).expanduser()
+    if is_export(path):
+        raise UserError(f"{path} is an export already. Give the run or the checkpoint that it came from.")
+    _check_request(Path(out).expanduser(), format)
+    agent, spaces, env_config = restore(path, model, "cpu", 0)
+    return export_agent(agent, spaces, Path(out), format, env_config)
+
+
+def export_agent(
+    agent: "Agent", spaces: Spaces, out: Path, format: str = "paddle", env_config: EnvConfig | None = None
+) -> Path:
+    """Export the agent's model. Raises `ModelError` if it can't be exported, or if the export differs from it."""
+    out = Path(out).expanduser()
+    _check_request(out, format)
+    from parlzoo.core.inference import compile_step
+    from parlzoo.exporting.parity import check_parity
+
+    model = agent.algorithm.model
+    ports, files = compile_step(model, spaces)
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch)
+        _write_model(draft, files, format)
+        manifest = Manifest(
+            format=format,  # type: ignore[arg-type]
+            versions=_versions(format),
+            **_signature(model, spaces, ports),
+            spaces=spaces.to_json(),
+            action_meanings=describing.action_meanings(env_config, spaces),
+            env=env_config,
+            preprocessing=describing.preprocessing(env_config),
+            sha256={path.name: checksum(path) for path in sorted(draft.iterdir())},
+        )
+        write_manifest(draft, manifest)
+        try:
+            player = ExportedPlayer(draft)
+        except UserError as error:
+            raise ModelError(f"{error} Use other ops in the model, or the other format.") from None
+        manifest.parity = check_parity(model, player)
+        write_manifest(draft, manifest)
+        _publish([draft / name for name in (*manifest.sha256, MANIFEST)], out)
+    return out
+
+
+def _check_request(out: Path, format: str) -> None:
+    if format not in FORMATS:
+        raise UserError(f"The format is {format!r}, but should be 'paddle' or 'onnx'.")
+    _check_out(out)
+    if format == "onnx":
+        converting.require_onnx()
+
+
+def _check_out(out: Path) -> None:
+    if out.resolve() == Path.cwd():
+        raise UserError("An export replaces its folder, so that can't be the working directory. Name a new one.")
+    if blocker := next((parent for parent in out.parents if parent.is_file()), None):
+        raise UserError(f"{blocker} is a file, so {out} can't be made. Export under another name.")
+    if out.exists() and not _may_replace(out):
+        raise UserError(f"{out} exists, and holds something other than an export. Export under another name.")
+
+
+def _may_replace(out: Path) -> bool:
+    """Only an empty folder, or an export to which nothing was added."""
+    try:
+        names = {path.name for path in out.iterdir()}
+        listed = set(json.loads((out / MANIFEST).read_bytes())["sha256"]) if names else set()
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+    return names <= {MANIFEST, *listed} and listed <= set(MODEL_FILES)
+
+
+def _write_model(folder: Path, files: dict[str, bytes], format: str) -> None:
+    paths = {suffix: folder / f"model{suffix}" for suffix in files}
+    for suffix, path in paths.items():
+        path.write_bytes(files[suffix])
+    if format == "onnx":
+        converting.convert(paths.get(".json") or paths[".pdmodel"], folder / "model.pdiparams", folder / "model.onnx")
+        for path in paths.values():
+            path.unlink()
+
+
+def _signature(model: "Model", spaces: Spaces, ports: list["Port"]) -> dict[str, Any]:
+    from parlzoo.core.ports import fresh_state, output_names
+
+    described = [{**port._asdict(), "shape": [None, *port.shape]} for port in ports]
+    state = [port for port in described if port["field"] == "state"]
+    for port, name, leaf in zip(state, output_names(ports)[2:], tree.leaves(fresh_state(model, 1)), strict=True):
+        port.update(output=name, initial=(leaf.flat[0] if (leaf == leaf.flat[0]).all() else leaf[0]).tolist())
+    outputs = [
+        {"name": "policy", "shape": [None, policy_size(spaces.action)], "dtype": "float32"},
+        {"name": "value", "shape": [None], "dtype": "float32"},
+        *({**port, "name": port["output"]} for port in state),
+    ]
+    return {"inputs": [port for port in described if port["field"] != "state"], "state": state, "outputs": outputs}
+
+
+def _versions(format: str) -> dict[str, str]:
+    import paddle
+
+    tools = ("paddle2onnx", "onnxruntime") if format == "onnx" else ()
+    found = {name: each.version for name in tools for each in importlib.metadata.distributions(name=name)}
+    return {"parlzoo": parlzoo.__version__, "paddle": paddle.__version__, **found}
+
+
+def _publish(files: list[Path], out: Path) -> None:
+    _check_out(out)  # again, as exporting takes a while
+    out = out.resolve()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    # Beside `out`, because only a rename within one file system is all or nothing.
+    with tempfile.TemporaryDirectory(storage.PARTIAL, f".{out.name}.", out.parent) as beside:
+        new, old = Path(beside, "new"), Path(beside, "old")
+        new.mkdir()
+        for path in files:
+            shutil.copyfile(path, new / path.name)
+        try:
+            if out.exists():
+                out.rename(old)
+            new.rename(out)
+        finally:
+            if old.exists() and not out.exists():
+                old.rename(out)
