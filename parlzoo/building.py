@@ -13,6 +13,7 @@ from parlzoo.config import Config, ModelConfig
 from parlzoo.core import Agent, Algorithm, Model
 from parlzoo.core.tensors import on_device, seeded
 from parlzoo.errors import ModelError, UserError, summarize
+from parlzoo.parl_model import ParlModel, arguments_by_name, is_parl_model
 from parlzoo.sources import Source
 
 
@@ -96,21 +97,45 @@ def _build_own_model(factory: Any, its_spaces: spaces.Spaces, kwargs: dict[str, 
     name = getattr(factory, "__name__", type(factory).__name__)
     if isinstance(factory, nn.Layer):
         raise ModelError(f"Give the class {name}, not an instance: each process builds its own.")
-    arguments = (its_spaces.observation, its_spaces.action)
+    call = _bind(factory, name, its_spaces, kwargs)
     try:
-        inspect.signature(factory).bind(*arguments, **kwargs)
-    except TypeError as error:
-        call = f"{name}(observation_space, action_space, **model.kwargs)"
-        raise ModelError(f"A model is built as {call}, but: {error}. Change either.") from None
-    try:
-        model = factory(*arguments, **kwargs)
+        model = factory(*call.args, **call.kwargs)
     except UserError:
         raise
     except Exception as error:
         raise ModelError(f"Building {name} failed. {summarize(error)}") from None
-    if not isinstance(model, Model):
-        raise ModelError(f"{name} gave a {type(model).__name__}. Subclass parlzoo.Model.")
-    return model
+    if isinstance(model, Model):
+        return model
+    if is_parl_model(model):
+        return ParlModel(model, its_spaces)
+    raise ModelError(
+        f"{name} gave a {type(model).__name__}. Subclass parlzoo.Model; "
+        "or, in a model for PARL, define the methods policy(obs) and value(obs)."
+    )
+
+
+def _bind(factory: Any, name: str, its_spaces: spaces.Spaces, kwargs: dict[str, Any]) -> inspect.BoundArguments:
+    """A model gets the two spaces, in order. One for PARL gets what the names of its arguments ask for."""
+    signature, named = inspect.signature(factory), arguments_by_name(factory, its_spaces)
+    if isinstance(factory, type):
+        by_name = issubclass(factory, nn.Layer) and not issubclass(factory, Model)
+    else:
+        by_name = bool(named.keys() - {"observation_space", "action_space"})
+    problem = None
+    if by_name:
+        try:
+            return signature.bind(**(named | kwargs))
+        except TypeError as error:
+            problem = f"{name} can't be built: {error}. Give its own arguments with --set model.kwargs.NAME=VALUE."
+    # An argument such as act_dim must never be handed a space for standing first or second.
+    places = zip(signature.parameters, its_spaces[:2], strict=False)
+    if problem and any(named.get(argument, space) is not space for argument, space in places):
+        raise ModelError(problem)
+    try:
+        return signature.bind(its_spaces.observation, its_spaces.action, **kwargs)
+    except TypeError as error:
+        call = f"{name}(observation_space, action_space, **model.kwargs)"
+        raise ModelError(problem or f"A model is built as {call}, but: {error}. Change either.") from None
 
 
 def _subclass(source: Source | None, base: type, default: type) -> Any:
