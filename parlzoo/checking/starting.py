@@ -1,0 +1,48 @@
+"""`parlzoo.check`: from what the user asked for to a report."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from parlzoo.checking.report import Report
+from parlzoo.config import Layer, layer_from_pairs, read_file
+from parlzoo.runtime import require_paddle
+from parlzoo.sources import Source
+from parlzoo.training.planning import plan
+from parlzoo.training.starting import Request
+
+
+def check(
+    model: Source | None = None,
+    env: Source | None = None,
+    *,
+    config: str | Path | dict[str, Any] | None = None,
+    set: dict[str, Any] | None = None,
+) -> Report:
+    """Try a model, or the built-in one, on an environment. The arguments are those of `train`.
+
+    A fault in what the model computes is a finding in the report. A wrong config, or a model or an
+    environment that can't be built, raises `UserError`.
+    """
+    layers = []
+    if config is not None:
+        layers.append(layer_from_pairs("config", config) if isinstance(config, dict) else read_file(Path(config)))
+    return check_layers(layers, "check()", model, env, [layer_from_pairs("set", set or {})])
+
+
+def check_layers(
+    before: list[Layer], origin: str, model: Source | None, env: Source | None, after: list[Layer]
+) -> Report:
+    """`model` and `env` win over the settings `before` them, and give way to those `after`."""
+    started = time.perf_counter()
+    request = Request(before, Path())
+    request.add_flags(origin, model=model, env=env)
+    config, blueprint, spaces = plan([*request.layers, *after], request.objects.get("env"))
+    require_paddle()
+    from parlzoo.building import Recipe
+    from parlzoo.checking.suite import run_checks
+
+    recipe = Recipe.of(config.model_copy(update={"graph": "dynamic"}), spaces, **request.objects)
+    shapes, results = run_checks(recipe, blueprint)
+    name = (config.model.source or "The built-in model").rpartition(":")[2]
+    return Report(name, config.env.name, shapes, results, time.perf_counter() - started)

@@ -1,0 +1,27 @@
+"""Try a model on its environment, and say what would make it train badly."""
+
+import argparse
+import contextlib
+import sys
+from pathlib import Path
+
+from parlzoo.checking.starting import check_layers
+from parlzoo.cli.train import ENV_HELP
+from parlzoo.config import read_assignment, read_file
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("config", nargs="?", type=Path, metavar="CONFIG.yaml", help="settings; the flags win over it")
+    add("--model", metavar="FILE.py:CLASS", help="your own model (default: the built-in one)")
+    add("--env", help=ENV_HELP)
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="any config key; may be repeated")
+
+
+def run(options: argparse.Namespace) -> int:
+    layers = [read_file(options.config)] if options.config else []
+    assignments = [read_assignment(text) for text in options.set]
+    with contextlib.redirect_stdout(sys.stderr):  # the user's code may print
+        report = check_layers(layers, "the flags", options.model, options.env, assignments)
+    print(report)
+    return 0 if report.ok else 2
