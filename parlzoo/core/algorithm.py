@@ -88,13 +88,13 @@ class Algorithm:
         with on_device(self.device):
             for minibatch in self.minibatches(batch):
                 loss, metrics = self.objective(minibatch)
-                if not math.isfinite(float(loss)):
+                if not math.isfinite(loss.item()):
                     raise TrainingError(
                         "The loss is not finite. Lower algorithm.learning_rate, or run `parlzoo check`."
                     )
                 loss.backward()
                 row = {"loss": loss, **metrics, "entropy_weight": minibatch.entropy_weight}
-                rows.append({**tree.apply(float, row), "grad_norm": self.optimizer.step(rate)})
+                rows.append({**tree.apply(lambda scalar: scalar.item(), row), "grad_norm": self.optimizer.step(rate)})
         self.steps += batch.reward.size
         return {**{key: float(np.mean([row[key] for row in rows])) for key in rows[0]}, "learning_rate": rate}
 

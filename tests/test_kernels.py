@@ -1,0 +1,105 @@
+"""The tuned kernels against Paddle's plain layers."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import paddle
+import pytest
+from gymnasium.spaces import Box
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from kit import gradients
+from paddle import nn
+
+from parlzoo import layers, tree
+from parlzoo.core.tensors import seeded
+from parlzoo.layers.kernels import conv, project, run_layers
+from parlzoo.runtime import using_threads
+
+
+def outcome(function, layer, x):
+    x = paddle.to_tensor(x, stop_gradient=x.dtype == np.uint8)
+    y = function(x)
+    (y * paddle.to_tensor(np.random.default_rng(0).normal(size=y.shape).astype(np.float32))).sum().backward()
+    return y.numpy(), None if x.stop_gradient else x.grad.numpy(), gradients(layer)
+
+
+def assert_tuned_equals_plain(layer, x):
+    def compare(tuned, plain):
+        np.testing.assert_allclose(tuned, plain, atol=2e-4 * np.abs(plain).max() + 1e-6)
+
+    plain = outcome(lambda tensor: layer(tensor.astype("float32")), layer, x)
+    tuned = outcome(lambda tensor: run_layers(layer, tensor), layer, x)
+    assert tuned[2].keys() == plain[2].keys()
+    tree.apply(compare, tuned, plain)
+    with paddle.no_grad():
+        compare(run_layers(layer, paddle.to_tensor(x)).numpy(), plain[0])
+
+
+@pytest.fixture
+def tuned_runs(monkeypatch):
+    calls, real = [], conv.run
+    monkeypatch.setattr(conv, "run", lambda layers, x: calls.append(len(layers)) or real(layers, x))
+    return calls
+
+
+@pytest.mark.parametrize(("name", "shape", "count"), [("small", (1, 42, 42), 70), ("nature", (4, 84, 84), 33)])
+def test_built_in_encoders(name, shape, count, tuned_runs):
+    with seeded(0):
+        encoder = getattr(layers, name)(Box(0, 255, shape, np.uint8), normalize=name == "small")
+    # Tanh has no kink, at which rounding could send the two gradients different ways.
+    smooth = nn.Sequential(*(nn.Tanh() if isinstance(layer, nn.ReLU) else layer for layer in encoder.children()))
+    frames = np.random.default_rng(0).integers(12, size=(count, *shape), dtype=np.uint8)
+    assert_tuned_equals_plain(smooth, frames)
+    assert_tuned_equals_plain(encoder, frames[:2])
+    assert set(tuned_runs) == {5 if name == "small" else 7}
+
+
+geometry = st.tuples(st.integers(1, 4), st.integers(1, 3), st.integers(0, 2))
+
+
+@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@given(geometry, geometry, st.integers(14, 18), st.integers(14, 18), st.sampled_from([1, 3, 67]), st.booleans())
+def test_any_kernel_stride_and_padding(first, second, height, width, count, bias):
+    with seeded(0):
+        stack = nn.Sequential(
+            nn.Conv2D(2, 3, *first), nn.Tanh(), nn.Conv2D(3, 4, *second, bias_attr=None if bias else False)
+        )
+    assert_tuned_equals_plain(stack, np.random.default_rng(0).normal(size=(count, 2, height, width)).astype(np.float32))
+
+
+def test_other_layers_and_hooks_run_as_they_are(tuned_runs):
+    hooked, shared = nn.Conv2D(4, 4, 1), nn.Tanh()
+    hooked.register_forward_post_hook(lambda layer, inputs, output: output * 2)
+    frozen = nn.Conv2D(4, 2, 3)
+    frozen.weight.stop_gradient = True
+    odd = [nn.Conv2D(2, 4, 3, groups=2), nn.Conv2D(4, 4, 2, dilation=2), nn.Conv2D(4, 4, (1, 3), padding="SAME")]
+    stack = nn.Sequential(*odd, shared, hooked, shared, frozen, nn.AvgPool2D(2))
+    assert_tuned_equals_plain(stack, np.random.default_rng(0).normal(size=(70, 2, 12, 12)).astype(np.float32))
+    assert set(tuned_runs) == {1}
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_large_projection(transposed):
+    layer, x = nn.Linear(512, 512), np.random.default_rng(0).normal(size=(67, 3, 512)).astype(np.float32)
+    tuned = outcome(lambda tensor: project(tensor, layer.weight, transposed), layer, x)
+    plain = outcome(lambda tensor: paddle.matmul(tensor, layer.weight, False, transposed), layer, x)
+    tree.apply(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), tuned, plain)
+
+
+def test_the_number_of_threads_changes_no_bit():
+    encoder = layers.small(Box(0, 255, (1, 42, 42), np.uint8))
+    frames, results = np.random.default_rng(0).integers(9, size=(200, 1, 42, 42), dtype=np.uint8), []
+    for threads in (1, 2, 4):
+        with using_threads(threads):
+            results.append(outcome(lambda tensor: run_layers(encoder, tensor), encoder, frames))
+    for other in results[1:]:
+        tree.apply(np.testing.assert_array_equal, results[0], other)
+
+
+def test_importing_parlzoo_keeps_the_users_settings_and_loads_no_paddle():
+    code = "import os, sys, parlzoo; print(os.environ['MKL_DEBUG_CPU_TYPE'], 'paddle' in sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", code], env={**os.environ, "MKL_DEBUG_CPU_TYPE": "4"})
+    assert printed.split() == [b"4", b"False"]
