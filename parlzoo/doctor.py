@@ -1,5 +1,7 @@
 """Examines the installation. It works even where Paddle is missing or crashes on import."""
 
+import contextlib
+import io
 import platform
 import subprocess
 import sys
@@ -21,6 +23,7 @@ _RANGES = {
     "numpy": ">=1.26,<3",
 }
 _EXTRAS = {"onnx": ("paddle2onnx", "onnxruntime"), "video": ("imageio", "imageio-ffmpeg")}
+_PROBE_SECONDS = 300
 _PROBE = (
     "import parlzoo, paddle; x = paddle.ones([2, 2]); assert float((x @ x).sum()) == 8; "
     "print(paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else -1)"
@@ -70,9 +73,13 @@ def _paddle() -> list[Finding]:
 
 def _device(build: str) -> Finding:
     # In a process of its own, as a broken build can crash on import.
-    probe = subprocess.run(
-        [sys.executable, "-c", _PROBE], capture_output=True, text=True, errors="replace", check=False
-    )
+    try:
+        probe = subprocess.run(
+            [sys.executable, "-c", _PROBE], capture_output=True, text=True, errors="replace", timeout=_PROBE_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        detail = f"Paddle did not start within {_PROBE_SECONDS} s"
+        return Finding("device", "error", detail, "On a GPU, check the driver with `nvidia-smi`.")
     if probe.returncode:
         cause = (probe.stderr.strip().splitlines() or [f"exit status {probe.returncode}"])[-1]
         return Finding(
@@ -95,8 +102,9 @@ def _device(build: str) -> Finding:
 def _roms() -> Finding:
     games = env_names.atari_games()
     try:
-        for game in games:
-            roms.get_rom_path(env_names.parse(game).rom or "")
+        with contextlib.redirect_stdout(io.StringIO()):  # with ALE_ROMS_DIR, ale-py prints a line for each game
+            for game in games:
+                roms.get_rom_path(env_names.parse(game).rom or "")
     except (OSError, ValueError) as error:
         return Finding(
             "roms", "error", str(error), "Unset ALE_ROMS_DIR, or run `pip install --force-reinstall ale-py`."

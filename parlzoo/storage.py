@@ -54,6 +54,7 @@ def write_checkpoint(folder: Path, parts: dict[str, Arrays], record: dict[str, A
             checksums[part] = hashlib.sha256(data).hexdigest()
         record = {"format_version": FORMAT_VERSION, **record, "sha256": checksums}
         write_file(partial / RECORD, json.dumps({**record, "record_sha256": _digest(record)}, indent=1).encode())
+        _sync_folder(partial)
         if folder.exists():
             shutil.rmtree(old, ignore_errors=True)
             folder.rename(old)
@@ -80,9 +81,12 @@ def read_record(folder: Path) -> dict[str, Any]:
 def read_arrays(folder: Path, part: str) -> Arrays:
     path = folder / f"{part}.safetensors"
     checksum = read_record(folder)["sha256"].get(part)
-    data = path.read_bytes() if path.is_file() else b""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise _damaged(folder, f"{path.name} is missing or unreadable") from error
     if hashlib.sha256(data).hexdigest() != checksum:
-        raise _damaged(folder, f"{path.name} is missing or does not match its checksum")
+        raise _damaged(folder, f"{path.name} does not match its checksum")
     return safetensors.numpy.load(data)
 
 

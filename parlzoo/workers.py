@@ -15,6 +15,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
 import psutil
@@ -58,7 +59,7 @@ class Worker:
         self.name, self.inbox = name, inbox or queue.Queue()
         self._timeouts, self._block = timeouts, Block(Heartbeat.BYTES)
         self._heartbeat = Heartbeat(self._block)
-        self._last_beat, self._silence, self._closed = -1, 0.0, False
+        self._last_beat, self._silence, self._watched_at, self._closed = -1, 0.0, time.monotonic(), False
         self.process = subprocess.Popen(
             [sys.executable, "-c", _BOOT, *sys.path],
             stdin=subprocess.PIPE,
@@ -83,7 +84,7 @@ class Worker:
         if self._closed:
             return
         self._closed = True
-        family = []
+        family: list[psutil.Process] = []
         with contextlib.suppress(psutil.Error):
             family = psutil.Process(self.process.pid).children(recursive=True) if self.process.poll() is None else []
         self.send("close")
@@ -97,12 +98,14 @@ class Worker:
             self.process.stdin.close()  # type: ignore[union-attr]
         self._block.close()
 
-    def watch(self, seconds: float) -> None:
-        """Count `seconds` of waiting, and raise if the worker has been silent for too long."""
-        beat, phase = self._heartbeat.read()
-        self._silence = self._silence + seconds if beat == self._last_beat and phase != Phase.IDLE else 0.0
-        self._last_beat = beat
+    def watch(self) -> None:
+        """Raise if the worker has been silent for too long."""
+        (beat, phase), now = self._heartbeat.read(), time.monotonic()
         limit = self._timeouts.get(phase, _PATIENCE_SECONDS)
+        # One long gap never counts in full: the whole job may have been suspended, which is no worker's fault.
+        seconds = min(now - self._watched_at, limit / 4)
+        self._silence = self._silence + seconds if beat == self._last_beat and phase != Phase.IDLE else 0.0
+        self._last_beat, self._watched_at = beat, now
         if self._silence > limit:
             self.close(grace=0)
             if phase == Phase.WORKING:
@@ -128,22 +131,30 @@ class Worker:
 
     def _listen(self) -> None:
         assert self.process.stdout is not None
-        with self.process.stdout as pipe:
-            _forward(pipe, lambda message: self.inbox.put((self, *message)))
-        self.inbox.put((self, "died", None))
+        try:
+            with self.process.stdout as pipe:
+                _forward(pipe, lambda message: self.inbox.put((self, *message)))
+        except Exception as error:  # unreported, it would leave `wait` waiting for good
+            self.inbox.put((self, "failure", f"its answer can't be read. {summarize(error)}"))
+        else:
+            self.inbox.put((self, "died", None))
+
+
+def close_all(workers: Sequence[Worker]) -> None:
+    """Side by side, so that hung workers share one period of grace."""
+    with ThreadPoolExecutor(len(workers) or 1) as pool:
+        list(pool.map(Worker.close, workers))
 
 
 def wait(workers: Sequence[Worker]) -> tuple[Worker, Any]:
     """The next result from any of these workers, which share an inbox. Raises what went wrong in one."""
     while True:
-        started = time.monotonic()
         try:
             worker, kind, value = workers[0].inbox.get(timeout=_POLL_SECONDS)
         except queue.Empty:
             worker = None
         for each in workers:
-            # Time for which this process itself was suspended is no worker's fault.
-            each.watch(min(time.monotonic() - started, 5 * _POLL_SECONDS))
+            each.watch()
         if worker not in workers:
             continue
         if kind == "result":
@@ -159,12 +170,14 @@ def serve() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if os.name == "posix":  # a process that the environment forks would hold the pipe open, and hide our death
+        os.register_at_fork(after_in_child=lambda: os.dup2(0, replies.fileno(), inheritable=False))
     if sys.platform == "linux":  # this works even while an environment hangs inside C code
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     inbox: queue.Queue = queue.Queue()
 
     def reply(kind: str, value: Any) -> None:
-        replies.write(pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL))
+        replies.write(sources.pack((kind, value)))
         replies.flush()
 
     def listen() -> None:
@@ -173,6 +186,7 @@ def serve() -> None:
 
     try:
         factory, arguments, block = pickle.Unpickler(requests).load()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Paddle, if that imported it, would answer with a C++ stack
         threading.Thread(target=listen, daemon=True).start()
         heartbeat = Heartbeat(block)
         with heartbeat.during(Phase.WORKING):

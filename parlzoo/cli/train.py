@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--run-id", help="the run's folder name (default: algorithm, environment and time)")
     add("--resume", nargs="?", const=True, default=False, metavar="RUN_ID", help="go on with a run")
     add("--force", action="store_true", help="replace a run that exists")
-    add("--init-from", type=Path, metavar="SOURCE", help="start from the weights of a run or a checkpoint")
+    add("--init-from", type=Path, metavar="SOURCE", help="start from a run's, a checkpoint's or PARL's weights")
     add("--dry-run", action="store_true", help="check everything, and print the resolved config as JSON")
 
 

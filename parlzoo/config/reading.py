@@ -1,7 +1,8 @@
 """Turns a YAML file, or a `--set` flag, into plain values that remember where they came from."""
 
 import io
-import unicodedata
+import logging
+import re
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,13 +12,21 @@ import charset_normalizer
 from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from parlzoo.config.defaults import Values, merge
+from parlzoo.config.values import Typed
 from parlzoo.errors import ConfigError
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 16
 MAX_VALUES = 10_000  # with every alias expanded
+_LETTERS_IN_A_VALUE = 64  # a longer text counts as several
+# A web page or a Chinese keyboard gives spaces that YAML takes for letters. Inside a word or a path, they are.
+_ODD_SPACE = "[\u00a0\u2000-\u200a\u202f\u205f\u3000]"
+_ODD_GAP = re.compile(rf"(?<![^\s:,\[{{-]){_ODD_SPACE}|{_ODD_SPACE}(?=\s{{0,200}}(#|$))", re.MULTILINE)
+# Text to this parser, but a flag or nothing to others. No schema says which a `kwargs` entry wants.
+_TWO_MEANINGS = ("yes", "no", "on", "off", "Yes", "No", "On", "Off", "YES", "NO", "ON", "OFF", "None")
 
 Key = tuple[Any, ...]
 
@@ -41,9 +50,15 @@ class Layer:
 
 
 class _Constructor(SafeConstructor):
-    """Keeps a date as the text that was typed: no setting is one."""
+    """Keeps a date as the text that was typed, as no setting is one, and a float's text beside it."""
+
+    def construct_typed(self, node: Any) -> Typed:
+        number = Typed(self.construct_yaml_float(node))
+        number.text = node.value
+        return number
 
 
+_Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.construct_typed)
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
@@ -55,13 +70,18 @@ def read_file(path: Path) -> Layer:
         raise ConfigError(f"{path}: can't read this config file ({error.strerror}). Check the path.") from None
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path}: a config file may hold at most {MAX_BYTES // 1024} KB. Is this the right file?")
-    text = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "gb18030", "cp1252"]).best()
+    try:
+        text: object = data.decode("utf-8-sig")  # never left to a guess, which takes some UTF-8 for Windows-1252
+    except UnicodeDecodeError:
+        text = charset_normalizer.from_bytes(data, cp_isolation=["utf_16", "gb18030", "cp1252"]).best()
     if text is None:
         raise ConfigError(f"{path}: this is not text in a known encoding. Save it as UTF-8.")
     layer = Layer(str(path), {}, path.parent)
     values = _parse(str(text), layer)
     if not isinstance(values, dict | None):
         raise ConfigError(f"{path}: expected lines of `key: value`, with a plain colon and a space after it.")
+    if not values:
+        logging.getLogger("parlzoo").warning("%s holds no settings, so the defaults apply.", path)
     layer.values = values or {}
     return layer
 
@@ -72,7 +92,7 @@ def read_assignment(assignment: str) -> Layer:
     if not equals or not key.strip() or len(assignment) > MAX_BYTES:
         raise ConfigError(f"--set {assignment[:80]}: write it as KEY=VALUE, such as algorithm.gamma=0.9.")
     scratch = Layer(f"--set {key}", {})
-    value = _parse(text, scratch)
+    value = _parse(text, scratch, tuple(key.strip().split(".")))
     if not text.strip():
         scratch.problems.append(f"--set {key}: the value is missing. Write it after the `=`.")
     layer = layer_from_pairs("--set", {key.strip(): value})
@@ -96,20 +116,27 @@ def layer_from_pairs(origin: str, pairs: Values) -> Layer:
 def to_yaml(values: Values) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.width = 4096
-    yaml.dump(values, text)
+    yaml.dump(_quoted(values), text)
     return text.getvalue()
 
 
-def _parse(text: str, layer: Layer) -> Any:
-    # Text pasted from a web page or typed with a Chinese keyboard has spaces that YAML takes for letters.
-    text = "".join(" " if unicodedata.category(letter) == "Zs" else letter for letter in text)
+def _quoted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _quoted(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_quoted, value))
+    return DoubleQuotedScalarString(value) if value in _TWO_MEANINGS else value
+
+
+def _parse(text: str, layer: Layer, key: Key = ()) -> Any:
+    text = _ODD_GAP.sub(" ", text)
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor, yaml.allow_duplicate_keys = _Constructor, True
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             _check_limits(YAML(typ="safe", pure=True).parse(text), layer.origin)
-            _note_lines(yaml.compose(text), (), layer)
+            _note_lines(yaml.compose(text), key, layer)
             return yaml.load(text)
     except (YAMLError, TypeError, ValueError, KeyError) as error:
         if isinstance(error, ConfigError):
@@ -125,6 +152,11 @@ def _explain(error: Exception, text: str, origin: str) -> str:
     place = f"{origin}, line {mark.line + 1}"
     if "\t" in lines[min(mark.line, len(lines) - 1)]:
         return f"{place}: YAML does not allow a tab here. Use spaces."
+    if lines[min(mark.line, len(lines) - 1)].startswith("```"):
+        return f"{place}: this is a Markdown code fence. Remove the lines that start with ```."
+    for index in range(max(mark.line - 1, 0), min(mark.line + 1, len(lines))):
+        if "\N{FULLWIDTH COLON}" in lines[index].partition("#")[0]:
+            return f"{origin}, line {index + 1}: this colon is a full-width one. Type a plain colon and a space."
     problem = getattr(error, "problem", "")
     return f"{place}: {problem}. Check the indentation, brackets, quotes and colons on this line and the one before."
 
@@ -148,7 +180,8 @@ def _check_limits(stream: Any, origin: str) -> None:
             anchor, before, height = opened.pop()
             anchors[anchor] = (total - before, height)
         elif isinstance(event, events.ScalarEvent):
-            total += 1
+            size = 1 + len(event.value) // _LETTERS_IN_A_VALUE
+            total, anchors[event.anchor] = total + size, (size, 0)
         if opened:
             opened[-1][2] = max(opened[-1][2], height + 1)
         if len(opened) + height > MAX_DEPTH:
@@ -158,6 +191,9 @@ def _check_limits(stream: Any, origin: str) -> None:
 
 
 def _note_lines(node: Any, key: Key, layer: Layer) -> None:
+    if isinstance(node, nodes.ScalarNode) and "kwargs" in key and not node.style and node.value in _TWO_MEANINGS:
+        mend = "Write true, false or null, or put the text in quotes."
+        layer.problems.append(layer.describe(key, f"is {node.value}, which could mean two things. {mend}"))
     if isinstance(node, nodes.SequenceNode):
         for index, item in enumerate(node.value):
             _note_lines(item, (*key, index), layer)

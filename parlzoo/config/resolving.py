@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 from parlzoo import env_names, sources
 from parlzoo.config.defaults import ALGORITHMS, Kind, Values, defaults, merge
 from parlzoo.config.reading import Key, Layer
-from parlzoo.config.schema import ATARI_KEYS, BUILT_IN_MODEL_KEYS, SECTIONS, Config, EnvConfig
+from parlzoo.config.schema import ATARI_KEYS, BUILT_IN_MODEL_KEYS, SECTIONS, Config, EnvConfig, Section
 from parlzoo.errors import ConfigError, UserError, suggest
 
 _MAX_SHOWN = 40
@@ -39,7 +40,7 @@ def resolve(layers: Sequence[Layer], kind: Kind = "vector") -> Config:
     for key, problem in _conflicts(config, given, env):
         problems.append(_blame(active, key, problem))
     if problems:
-        more = [f"...and {len(problems) - _MAX_SHOWN} more."] if len(problems) > _MAX_SHOWN else []
+        more = ["...and more."] if len(problems) > _MAX_SHOWN else []
         raise ConfigError("\n".join(problems[:_MAX_SHOWN] + more))
     return _fill_in(config, given)
 
@@ -86,6 +87,8 @@ def _overrides(layer: Layer, problems: list[str]) -> list[tuple[str, Layer]]:
         return []
     found: dict[str, Layer] = {}
     for name, values in blocks.items():
+        if len(problems) > _MAX_SHOWN:  # looking for the nearest name is slow
+            break
         block = _check(dataclasses.replace(layer, values=values or {}, prefix=("overrides", str(name))), problems)
         try:
             target = env_names.parse(sources.anchor(str(name), layer.folder)).name
@@ -119,6 +122,8 @@ def _explain(error: Any) -> str:
     key, value = error["loc"], error["input"]
     if error["type"] == "extra_forbidden":
         return _explain_unknown(key)
+    if error["type"] == "invalid_key":
+        return "is not a key. Inside { }, a comma ends a value: write numbers as 200000."
     if error["type"] == "missing":
         return "is missing."
     if error["type"] == "model_type" and len(key) == 1:
@@ -134,7 +139,7 @@ def _explain(error: Any) -> str:
 
 def _explain_unknown(key: Key) -> str:
     name = str(key[-1])
-    homes = {"": Config, **SECTIONS}
+    homes: dict[str, type[Section]] = {"": Config, **SECTIONS}
     if places := [f"under `{h}`" if h else "at the top level" for h, s in homes.items() if name in s.model_fields]:
         return f"is misplaced: it belongs {' or '.join(places)}."
     near = homes[key[0]].model_fields if len(key) == 2 else [*Config.model_fields, "overrides"]
@@ -168,6 +173,14 @@ def _conflicts(config: Config, given: Values, env: env_names.EnvName | None) -> 
             yield ("model", key), "is for the built-in model, but model.source is set. Remove one of the two."
     if config.model.kwargs and not config.model.source:
         yield ("model", "kwargs"), "is for your own model. Set model.source too."
+    parts = ("model", "algorithm", "agent")
+    named: list[tuple[Key, str | None]] = [((part, "source"), getattr(config, part).source) for part in parts]
+    named += [(("env", "wrappers", index), wrapper.source) for index, wrapper in enumerate(config.env.wrappers)]
+    for place, source in named:
+        if source and source.endswith(".py"):
+            yield place, f"names no class or function. Write it as {source}:NAME."
+        elif source and sources.is_file(source) and not Path(file := source.rpartition(":")[0]).is_file():
+            yield place, f"is wrong. There is no file {file}. Check the path."
     if env is not None:
         yield from _env_conflicts(config.env, given.get("env", {}), env)
 
@@ -186,4 +199,4 @@ def _env_conflicts(config: EnvConfig, given: Values, env: env_names.EnvName) -> 
     for key, value in config.kwargs.items():
         if key not in _ATARI_KWARGS or not isinstance(value, int) or not 0 <= value <= 1000:
             mend = "An Atari game takes full_action_space and use_fire_reset (true or false) and noop_max (0 to 1000)."
-            yield ("env", "kwargs", key), f"is not usable. {mend}"
+            yield ("env", "kwargs", key), f"is {repr(value)[:60]}, which is not usable. {mend}"

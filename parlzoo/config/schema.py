@@ -2,24 +2,24 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from parlzoo.config.values import Amount, Count, Device, Fraction, Positive, Schedule, Whole, Word
+from parlzoo.config.values import Amount, Count, Device, Fraction, Kwargs, Positive, Schedule, Whole, Word
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, ser_json_inf_nan="constants")
 
 
 class Wrapper(Section):
     source: str
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: Kwargs = {}
 
 
 class EnvConfig(Section):
     name: str = "Pong"
     num_envs: Count = 32
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: Kwargs = {}
     wrappers: list[Wrapper] = []
     max_episode_steps: Count | None = None
     timeout: Positive = 60.0
@@ -33,7 +33,8 @@ class EnvConfig(Section):
     @field_validator("wrappers", mode="before")
     @classmethod
     def _allow_bare_names(cls, value: Any) -> Any:
-        return [{"source": w} if isinstance(w, str) else w for w in value] if isinstance(value, list) else value
+        entries = [] if value is None else [value] if isinstance(value, str) else value
+        return [{"source": w} if isinstance(w, str) else w for w in entries] if isinstance(entries, list) else entries
 
 
 ATARI_KEYS = ("image_size", "frame_stack", "sticky_actions", "flicker", "life_loss_ends_return")
@@ -41,7 +42,7 @@ ATARI_KEYS = ("image_size", "frame_stack", "sticky_actions", "flicker", "life_lo
 
 class ModelConfig(Section):
     source: str | None = None
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: Kwargs = {}
     encoder: Annotated[Literal["small", "nature", "resnet", "mlp"], Word] = "small"
     core: Annotated[Literal["lstm", "gru", "none"], Word] = "lstm"
     hidden_size: Annotated[Count, Field(le=8192)] = 128

@@ -6,16 +6,23 @@ import re
 import unicodedata
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,' ]\d{3})+")
+_DOTTED = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+")  # 200.000 is two hundred thousand in much of Europe
+
+
+class Typed(float):
+    """A number from YAML that remembers how it was typed."""
+
+    text = ""
 
 
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")
     if not isinstance(value, str):
-        return value
+        return float(value) if isinstance(value, Typed) else value
     text = unicodedata.normalize("NFKC", value).strip().replace("\N{MINUS SIGN}", "-")
     if "," in text:
         raise ValueError("has a comma, which could mean two things. Write numbers as 200000 or 0.0003")
@@ -26,7 +33,9 @@ def _number(value: Any) -> Any:
 
 
 def _whole(value: Any) -> Any:
-    text = unicodedata.normalize("NFKC", value).strip() if isinstance(value, str) else ""
+    text = unicodedata.normalize("NFKC", value).strip() if isinstance(value, str) else getattr(value, "text", "")
+    if _DOTTED.fullmatch(text):
+        raise ValueError(f"was typed as {text}, which could mean two things. Write a count with no dot, as in 200000")
     if _GROUPED.fullmatch(text):  # in a count, 200,000 can only mean thousands
         return int(re.sub(r"[,' ]", "", text))
     number = _number(value)
@@ -64,4 +73,5 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_num
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
 Schedule = Annotated[Any, AfterValidator(_schedule)]
+Kwargs = Annotated[dict[str, JsonValue], BeforeValidator(lambda value: {} if value is None else value)]
 Device = Annotated[str, Word, AfterValidator(_device)]

@@ -21,7 +21,8 @@ View = tuple[Tree, np.ndarray | None]  # an observation and its mask
 class GymEnvs(Envs):
     def __init__(self, make: Callable[[], gymnasium.Env], seeds: Sequence[int], heartbeat: Heartbeat) -> None:
         self.slot_count, self._scorekeeper, self._heartbeat = len(seeds), Scorekeeper(len(seeds)), heartbeat
-        self._slots, self._envs, views = np.arange(len(seeds)), [], []
+        self._slots, self._envs = np.arange(len(seeds)), []
+        views: list[View] = []
         for seed in seeds:
             with heartbeat.during(Phase.STARTING), _blame("starting"):
                 self._envs.append(env := make())
@@ -71,7 +72,8 @@ class GymEnvs(Envs):
             view = self._view(observation, info)
             return view, view[0], reward, False, False
         final = self._copy(observation)
-        return self._view(*env.reset()), final, reward, bool(terminated), bool(truncated)
+        view = self._view(*_unpack(env.reset(), 2, "reset", "observation, info"))
+        return view, final, reward, bool(terminated), bool(truncated)
 
     def _copy(self, observation: Any) -> Tree:
         # An environment may write its next observation into the same array.

@@ -1,9 +1,11 @@
 """Which of a run's checkpoints to open, and which to drop."""
 
+import contextlib
 import logging
 import re
 import shutil
 from pathlib import Path
+from typing import Any
 
 from parlzoo import storage
 from parlzoo.errors import UserError
@@ -31,8 +33,7 @@ def newest_whole(run: Path) -> Path | None:
     found = all_in(run)
     for checkpoint in reversed(found):
         try:
-            for part in storage.read_record(checkpoint)["sha256"]:
-                storage.read_arrays(checkpoint, part)
+            _verify(checkpoint)
         except storage.DamagedCheckpointError as error:
             if checkpoint == found[0]:
                 raise UserError(
@@ -42,6 +43,17 @@ def newest_whole(run: Path) -> Path | None:
         else:
             return checkpoint
     return None
+
+
+def best_whole(run: Path) -> tuple[float | None, int | None]:
+    """The best score among the whole checkpoints, and the first step that has it."""
+    scores = {}
+    for checkpoint in all_in(run):
+        with contextlib.suppress(storage.DamagedCheckpointError):
+            if (score := _verify(checkpoint).get("score")) is not None:
+                scores[step_of(checkpoint)] = score
+    step = max(scores, key=scores.__getitem__, default=None)
+    return (None, None) if step is None else (scores[step], step)
 
 
 def find_checkpoint(source: Path) -> Path:
@@ -73,3 +85,10 @@ def prune(run: Path, keep: int, best_step: int | None) -> None:
             checkpoint.rename(checkpoint.with_name(f".{checkpoint.name}.dropped{storage.PARTIAL}"))
     for leftover in (run / FOLDER).glob(f".step-*{storage.PARTIAL}"):
         shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _verify(checkpoint: Path) -> dict[str, Any]:
+    record = storage.read_record(checkpoint)
+    for part in record["sha256"]:
+        storage.read_arrays(checkpoint, part)
+    return record

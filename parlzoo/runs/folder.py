@@ -48,10 +48,9 @@ class Run:
 
     @property
     def best_checkpoint(self) -> Path:
-        """The checkpoint with the best score, or the newest if no game has ended."""
-        newest = self.checkpoint
-        best = storage.read_record(newest)["progress"]["best_step"]
-        return newest if best is None else checkpoints.path_for(self.path, best)
+        """The whole checkpoint with the best score, or the newest if no game has ended."""
+        _, step = checkpoints.best_whole(self.path)
+        return self.checkpoint if step is None else checkpoints.path_for(self.path, step)
 
 
 def locate(runs_dir: Path, run_id: str) -> Run:
@@ -71,7 +70,14 @@ def locate(runs_dir: Path, run_id: str) -> Run:
 
 
 def exists(run: Run) -> bool:
-    return any((run.path / name).exists() for name in (CONFIG, METRICS, checkpoints.FOLDER))
+    return any((run.path / name).exists() for name in (CONFIG, METRICS)) or bool(checkpoints.all_in(run.path))
+
+
+def is_ours(run: Run) -> bool:
+    """Other programs call their files config.yaml and metrics.jsonl too."""
+    config = run.path / CONFIG
+    signed = config.is_file() and re.search(rb"^\s+parlzoo: ", config.read_bytes(), re.MULTILINE)
+    return bool(signed) or (run.path / VISUALDL).exists()
 
 
 @contextlib.contextmanager

@@ -30,7 +30,7 @@ class MetricsLog:
         self._jsonl, self._visualdl = run.path / METRICS, run.path / VISUALDL
         lines = [line for line in run.metrics() if line["step"] <= step]
         storage.write_file(self._jsonl, b"".join(map(_json_line, lines)))
-        kept = [r for r in _read(self._visualdl) if not r.values[0].HasField("hparam") and r.values[0].step <= step]
+        kept = [r for r in _read(self._visualdl) if not r.values[0].HasField("hparam") and r.values[0].id <= step]
         tags = ["episode/return_mean", *(["eval/return"] if config.run.eval_episodes else [])]
         settings = records.hparam(run.path.name, _flatten(config.to_json()), tags, _now())
         storage.write_file(self._visualdl, _encode([settings, *kept]))

@@ -21,7 +21,7 @@ from parlzoo.heartbeat import Heartbeat
 from parlzoo.runtime import thread_count, using_threads
 from parlzoo.shared_memory import SharedTree
 from parlzoo.training.collector import Collector, blank_batch
-from parlzoo.workers import Worker, WorkerDiedError, wait
+from parlzoo.workers import Worker, WorkerDiedError, close_all, wait
 
 MAX_RESTARTS = 5  # for each actor
 _TRAINING = 0  # keeps its seeds apart from evaluation's
@@ -103,7 +103,7 @@ class Actors:
         for index in range(len(self._shared)):
             if index not in self._asked_at:
                 self._ask(index)
-        parts = []
+        parts: list[tuple[int, Batch, Report, int]] = []
         while len(parts) < len(self._shared):
             index, report = self._wait()
             lag = self._updates - self._asked_at.pop(index)
@@ -117,8 +117,7 @@ class Actors:
         return Experience(batch, [e for report in reports for e in report.episodes], seconds, float(np.mean(lags)))
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.close()
+        close_all(self._workers)
         if self._local is not None:
             self._local.close()
         for shared in self._shared:

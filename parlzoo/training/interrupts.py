@@ -21,9 +21,12 @@ class Interrupts:
             self._before = {number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)}
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         for number, handler in self._before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        # A signal to the whole process group also ends the workers, and that failure must not hide it.
+        if not isinstance(error, KeyboardInterrupt | SystemExit):
+            self.raise_if_received()
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:

@@ -2,10 +2,10 @@
 
 import contextlib
 import dataclasses
+import errno
 import logging
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 from parlzoo.building import Recipe
 from parlzoo.core import Agent
@@ -21,6 +21,7 @@ from parlzoo.training.interrupts import Interrupts
 from parlzoo.training.tally import Progress, Window, state_norms
 
 _LONG_WAIT = 0.05  # of the time that a rollout takes
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 _log = logging.getLogger("parlzoo")
 
 
@@ -38,12 +39,8 @@ class Trainer:
     ) -> None:
         self.run, self.config, self.agent = run, recipe.config, agent
         self.step = agent.algorithm.steps
-        self._spaces, self._blueprint, self._progress, self._callbacks = (
-            recipe.spaces,
-            blueprint,
-            progress,
-            callbacks,
-        )
+        self._spaces, self._blueprint, self._progress, self._callbacks = recipe.spaces, blueprint, progress, callbacks
+        self._sound = False  # whether the agent may be saved: not before the start, nor in the middle of an update
         self._window, self._stopped, self._log_next = Window(), False, True
         self._saved_at = self.step if checkpoints.path_for(run.path, self.step).exists() else None
         self._evaluation: dict[str, float] = {}  # of the weights at this step
@@ -57,10 +54,10 @@ class Trainer:
         self._stopped = True
 
     def train(self, actors: Actors, interrupts: Interrupts) -> None:
-        self._sound = True  # false while an update is half done
         try:
             with interrupts.held():
-                self._metrics = MetricsLog(self.run, self.config, self.step)
+                folder.write_config(self.run, self.config)
+                self._metrics, self._sound = MetricsLog(self.run, self.config, self.step), True
                 self._save()
             with contextlib.ExitStack() as stack:
                 for callback in self._callbacks:
@@ -69,14 +66,13 @@ class Trainer:
                 self._loop(actors, interrupts)
         except BaseException as error:
             advice = self._rescue()
-            if isinstance(error, OSError) and error.errno is not None:
-                raise TrainingError(
-                    f"Writing failed: {error}. Free some space, if the disk is full.\n{advice}"
-                ) from error
-            if isinstance(error, TrainingError | UserError) and interrupts.received is None:
-                raise type(error)(f"{error}\n{advice}") from error.__cause__
-            _log.warning("Stopped. %s", advice)
-            interrupts.raise_if_received()  # a signal to the whole process group also ends the actors
+            if interrupts.received is None and isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
+                problem = f"Writing to {self.run.path} failed: {error.strerror}. Free some space, or move the run."
+                raise TrainingError(f"{problem}\n{advice}") from error
+            if interrupts.received is None and isinstance(error, TrainingError | UserError):
+                error.args = (f"{error}\n{advice}",)
+            else:
+                _log.warning("Stopped at step %d. %s", self.step, advice)
             raise
 
     def _loop(self, actors: Actors, interrupts: Interrupts) -> None:
@@ -149,7 +145,6 @@ class Trainer:
         if self._saved_at == self.step:
             return
         self._write_line()  # first, so that a resumed curve has no gap
-        self._metrics.write_histograms(self.step, self.agent.get_weights())
         progress, settings = self._progress, self.config.run
         evaluating = settings.eval_interval and settings.eval_episodes
         score = self._evaluation.get("eval/return") if evaluating else progress.recent_mean
@@ -164,16 +159,20 @@ class Trainer:
         self.agent.save(path, {**record, "score": score, "progress": dataclasses.asdict(progress)})
         self._saved_at, self._progress = self.step, progress
         checkpoints.prune(self.run.path, settings.keep_checkpoints, progress.best_step)
+        self._metrics.write_histograms(self.step, self.agent.get_weights())  # last, so that no step gets them twice
         for callback in self._callbacks:
             callback.on_checkpoint(self, path)
 
     def _rescue(self) -> str:
         """Save what can be trusted, and say how to go on."""
-        if self._sound and hasattr(self, "_metrics"):
+        if self._sound:
             self._callbacks = ()
-            with contextlib.suppress(OSError, TrainingError):
+            try:
                 self._save()
+            except (OSError, TrainingError) as error:
+                if self._saved_at != self.step:
+                    _log.warning("Step %d could not be saved: %s", self.step, error)
         if self._saved_at is None:
             return "No checkpoint has been written."
-        kept: Path = checkpoints.path_for(self.run.path, self._saved_at)
+        kept = checkpoints.path_for(self.run.path, self._saved_at)
         return f"The checkpoint {kept} is whole. To go on from it: {folder.resume_command(self.run)}"

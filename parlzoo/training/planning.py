@@ -1,6 +1,7 @@
 """Everything that can be checked before a run starts: its config, its environment, its model and its size."""
 
 import contextlib
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import psutil
 from gymnasium.spaces import Box, Dict
 
-from parlzoo import spaces, tree
+from parlzoo import sources, spaces, tree
 from parlzoo.config import Config, Kind, Layer, resolve
 from parlzoo.envs import Blueprint, read_spaces
 from parlzoo.errors import ConfigError
@@ -28,15 +29,17 @@ def plan(layers: Sequence[Layer], env: Callable[..., Any] | None = None) -> tupl
     """Resolve the config. Its defaults depend on the environment's spaces, so one environment is started."""
     config = resolve(layers)
     blueprint = Blueprint.of(config.env, env)
-    refuse_oversized(config, config.env.frame_stack * config.env.image_size**2 if blueprint.is_atari else 0, blueprint)
+    pixels = config.env.frame_stack * config.env.image_size**2 if blueprint.is_atari else 0
+    origin = ", ".join(dict.fromkeys(layer.origin for layer in layers if layer.values)) or "the defaults"
+    refuse_oversized(config, pixels, blueprint, origin)
     its_spaces = read_spaces(blueprint, in_worker=config.actors.count > 0)
     config = resolve(layers, _kind(its_spaces))
     blank = tree.leaves(spaces.blank_observation(its_spaces.observation, ()))
-    refuse_oversized(config, sum(leaf.nbytes for leaf in blank), blueprint)
+    refuse_oversized(config, sum(leaf.nbytes for leaf in blank), blueprint, origin)
     return config, blueprint._replace(config=config.env), its_spaces
 
 
-def refuse_oversized(config: Config, observation_bytes: int, blueprint: Blueprint) -> None:
+def refuse_oversized(config: Config, observation_bytes: int, blueprint: Blueprint, origin: str) -> None:
     """A rough sum that errs low, so that only what surely can't fit is refused."""
     model, algorithm = config.model, config.algorithm
     hidden = 0 if model.source or model.core == "none" else model.hidden_size * model.num_layers
@@ -51,8 +54,8 @@ def refuse_oversized(config: Config, observation_bytes: int, blueprint: Blueprin
     )
     if needed > (limit := _memory_limit()):
         raise ConfigError(
-            f"A batch of {config.env.num_envs:,} envs x {algorithm.rollout_length:,} steps, with its model and actors, "
-            f"needs at least {needed / _GB:,.1f} GB of memory, but there are {limit / _GB:.1f} GB. "
+            f"{origin}: a batch of {config.env.num_envs:,} envs x {algorithm.rollout_length:,} steps, with its model "
+            f"and actors, needs at least {needed / _GB:,.1f} GB of memory, but there are {limit / _GB:.1f} GB. "
             "Lower env.num_envs, algorithm.rollout_length, model.hidden_size or actors.count."
         )
 
@@ -60,8 +63,8 @@ def refuse_oversized(config: Config, observation_bytes: int, blueprint: Blueprin
 def refuse_changes(before: Config, after: Config) -> None:
     """Raise if a run that was trained with `before` can't go on with `after`."""
     old, new = _flat(before), _flat(after)
-    fixed = [key for key in old if key not in _FREE and (key in _FIXED or key.split(".")[0] in _FIXED)]
-    changed = [f"{key} from {old[key]!r} to {new[key]!r}" for key in fixed if old[key] != new[key]]
+    fixed = [key for key in old if key in new and key not in _FREE and (key in _FIXED or key.split(".")[0] in _FIXED)]
+    changed = [f"{key} from {old[key]!r} to {new[key]!r}" for key in fixed if _differ(old[key], new[key])]
     if bool(before.model.source) != bool(after.model.source):
         changed = [f"model.source from {before.model.source} to {after.model.source}"]
     if changed:
@@ -71,9 +74,20 @@ def refuse_changes(before: Config, after: Config) -> None:
         )
 
 
+def _differ(old: Any, new: Any) -> bool:
+    """A run that moves to another machine finds the same FILE.py in another folder."""
+
+    def without_folders(value: Any) -> Any:
+        if isinstance(value, list | dict):
+            return tree.apply(without_folders, value)
+        return re.split(r"[\\/]", value)[-1] if isinstance(value, str) and sources.is_file(value) else value
+
+    return without_folders(old) != without_folders(new)
+
+
 def _flat(config: Config) -> dict[str, Any]:
-    flat = {}
-    for key, value in config.model_dump().items():
+    flat: dict[str, Any] = {}
+    for key, value in config.to_json().items():
         flat |= {f"{key}.{inner}": v for inner, v in value.items()} if isinstance(value, dict) else {key: value}
     return flat
 

@@ -15,6 +15,7 @@ from parlzoo import sources, storage
 from parlzoo.config import Config, Layer, layer_from_pairs, read_file, resolve
 from parlzoo.envs import Blueprint
 from parlzoo.errors import UserError
+from parlzoo.parl_weights import read_parl_weights
 from parlzoo.runs import Run, checkpoints, find_checkpoint, folder
 from parlzoo.runtime import require_paddle, thread_count
 from parlzoo.sources import Source
@@ -108,7 +109,7 @@ class Request:
         """Check everything and build the agent, but write nothing."""
         thread_count()
         layers = self._layers()
-        weights = self.init_from and storage.read_arrays(find_checkpoint(self.init_from), "weights")
+        weights = None if self.init_from is None else _read_weights(self.init_from.expanduser())
         config, blueprint, spaces = plan(layers, self.objects.get("env"))
         require_paddle()
         from parlzoo.building import Recipe
@@ -119,7 +120,7 @@ class Request:
         agent = recipe.build_agent(choose_device(config.device))
         trace_shapes(agent.algorithm.model, spaces)
         warn_of_noise(agent.algorithm.model)
-        if isinstance(weights, dict):
+        if weights is not None:
             agent.set_weights(weights)
         return recipe, blueprint, agent
 
@@ -144,7 +145,7 @@ class Request:
         from parlzoo.training.fitting import fit_to_random_play
         from parlzoo.training.loop import Trainer
 
-        config, checkpoint = recipe.config, checkpoints.newest_whole(run.path) if self.resume else None
+        config, checkpoint = recipe.config, _resume_point(run) if self.resume else None
         progress = Progress(**agent.restore(checkpoint)["progress"]) if checkpoint else Progress()
         step = agent.algorithm.steps
         if step >= config.steps:
@@ -155,11 +156,12 @@ class Request:
             if checkpoint:
                 _log.warning("Resuming from step %d. Episodes restart, with cleared memory.", step)
                 checkpoints.set_aside_after(run.path, step)
+                # The one that this checkpoint calls the best may have been damaged or dropped since.
+                progress.best_score, progress.best_step = checkpoints.best_whole(run.path)
             elif not self.init_from:
                 fit_to_random_play(agent, blueprint, config.seed, in_worker=config.actors.count > 0)
             if self.force:
                 folder.clear(run)
-            folder.write_config(run, config)
             _log.info(
                 "Training %s on %s (%s) in %s",
                 config.algorithm.name,
@@ -197,6 +199,8 @@ class Request:
         return layers
 
     def _refuse_existing(self, run: Run) -> None:
+        if folder.exists(run) and not folder.is_ours(run):
+            raise UserError(f"{run.path} holds files that parlzoo did not write. Choose another --run-id.")
         if folder.exists(run) and not self.force:
             raise UserError(f"{run.path} already holds a run. Add --resume to go on with it, or --force to replace it.")
 
@@ -214,3 +218,18 @@ class Request:
                 pass  # taking the lock reports it
             break
         return run
+
+
+def _resume_point(run: Run) -> Path | None:
+    checkpoint = checkpoints.newest_whole(run.path)
+    if checkpoint is None and run.metrics():
+        raise UserError(f"The checkpoints of {run.path} are gone. Restore a copy, or start again with --force.")
+    if checkpoint is None:
+        _log.warning("%s ended before its first checkpoint, so it starts from step 0, with new weights.", run.path)
+    return checkpoint
+
+
+def _read_weights(source: Path) -> storage.Arrays:
+    if source.is_file() and not (source.parent / storage.RECORD).is_file():
+        return read_parl_weights(source)
+    return storage.read_arrays(find_checkpoint(source.parent if source.is_file() else source), "weights")
