@@ -1,0 +1,198 @@
+"""Records one game as a GIF or an MP4. Frames go to the file as they are drawn, so memory stays flat."""
+
+import contextlib
+import importlib.util
+import itertools
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from ale_py.vector_env import AtariVectorEnv
+from PIL import GifImagePlugin, Image, ImageChops
+
+from parlzoo import runs, spaces, storage, tree
+from parlzoo.drawing import Dashboard, draw_observation
+from parlzoo.envs import Blueprint, Envs, Step, open_envs, seeds_for
+from parlzoo.envs.atari import FRAME_SKIP, emulator_options
+from parlzoo.envs.gym import GymEnvs
+from parlzoo.errors import TrainingError, UserError, summarize
+from parlzoo.exporting.describing import atari_meanings, gym_meanings
+from parlzoo.heartbeat import Heartbeat
+from parlzoo.policy import Policy, load
+from parlzoo.sources import Source
+
+DEFAULT_STEPS = 2_000
+MAX_STEPS = 100_000
+_EVALUATION = 1  # the seeds of `parlzoo eval`, so that the two play the same game
+_UNCHANGED = 255  # the transparent entry of a GIF's palette
+_log = logging.getLogger("parlzoo")
+
+
+class Recording(NamedTuple):
+    path: Path
+    steps: int
+    score: float
+    finished: bool  # False if `max_steps` cut the game short
+
+
+def play(
+    source: str | Path | runs.Run,
+    out: str | Path,
+    *,
+    seed: int = 0,
+    greedy: bool = False,
+    max_steps: int = DEFAULT_STEPS,
+    model: Source | None = None,
+    env: Callable[..., Any] | None = None,
+) -> Recording:
+    """Record a game to `out`, a `.gif` or `.mp4` file. `model` and `env` replace the recorded ones."""
+    out = Path(out).expanduser()
+    write = _choose_writer(out)
+    if not 1 <= max_steps <= MAX_STEPS or seed < 0:
+        raise UserError(f"Ask for 1 to {MAX_STEPS:,} steps, and a seed of 0 or more.")
+    policy = load(source, model=model, seed=seed)
+    blueprint = policy.blueprint(env)
+    screen = (_AtariScreen if blueprint.is_atari else _GymScreen)(blueprint, seeds_for(1, _EVALUATION, seed)[0])
+    # It keeps the suffix, from which ffmpeg takes the format.
+    partial = out.with_name(f".{out.stem}{storage.PARTIAL}{out.suffix.lower()}")
+    with contextlib.closing(screen.envs):
+        game = _Game(policy, screen, greedy, max_steps)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            write(partial, game.frames(), screen.rate)
+            partial.replace(out)
+        finally:
+            partial.unlink(missing_ok=True)
+    return Recording(out, game.steps, game.score, game.finished)
+
+
+class _AtariScreen:
+    """The vector environment can't render, so a second one, in colour and at full size, plays the same game."""
+
+    rate = 60 / FRAME_SKIP
+
+    def __init__(self, blueprint: Blueprint, seed: int) -> None:
+        self.envs: Envs = open_envs(blueprint, [seed])
+        self.meanings = atari_meanings(blueprint.config)
+        looks = {"grayscale": False, "img_height": 210, "img_width": 160, "stack_num": 1}
+        self._twin = AtariVectorEnv(num_envs=1, num_threads=1, **{**emulator_options(blueprint.config), **looks})
+        self._pixels = self._twin.reset(seed=np.array([seed]))[0]
+
+    def advance(self, slots: np.ndarray, action: np.ndarray) -> Step:
+        self.envs.send(slots, action)
+        step = self.envs.receive()
+        self._pixels, reward, terminated, truncated, _ = self._twin.step(action.astype(np.int32))
+        if reward[0] != step.reward[0] or (terminated | truncated)[0] != step.first[0]:
+            raise TrainingError("The emulator that draws the game fell out of step. Check env.kwargs.")
+        return step
+
+    def picture(self) -> Image.Image | None:
+        return Image.fromarray(self._pixels[0, 0])
+
+
+class _GymScreen:
+    def __init__(self, blueprint: Blueprint, seed: int) -> None:
+        self._blueprint = blueprint
+        self.envs: Envs = GymEnvs(self._make, [seed], Heartbeat())
+        self.meanings = gym_meanings(self._env)
+        self._renders = self._env.render_mode == "rgb_array"
+        self.rate = float(np.clip(self._env.metadata.get("render_fps") or 4, 1, 50))  # a GIF can go no faster
+
+    def advance(self, slots: np.ndarray, action: np.ndarray) -> Step:
+        self.envs.send(slots, action)
+        return self.envs.receive()
+
+    def picture(self) -> Image.Image | None:
+        if self._renders:
+            try:
+                return Image.fromarray(np.asarray(self._env.render(), np.uint8)).convert("RGB")
+            except Exception as error:
+                self._renders = False
+                _log.warning("The environment can't render, so its observation is drawn. %s", summarize(error))
+        return None
+
+    def _make(self) -> gymnasium.Env:
+        blueprint = self._blueprint
+        self._env = blueprint.make()
+        if "rgb_array" in self._env.metadata.get("render_modes", ()) and self._env.render_mode != "rgb_array":
+            config = blueprint.config.model_copy(
+                update={"kwargs": {**blueprint.config.kwargs, "render_mode": "rgb_array"}}
+            )
+            try:
+                plain, self._env = self._env, blueprint._replace(config=config).make()
+                plain.close()
+            except (UserError, TypeError):  # its factory takes no render_mode, but most read it only as they render
+                self._env.unwrapped.render_mode = "rgb_array"
+        return self._env
+
+
+class _Game:
+    def __init__(self, policy: Policy, screen: _AtariScreen | _GymScreen, greedy: bool, max_steps: int) -> None:
+        self._policy, self._screen, self._greedy, self._max_steps = policy, screen, greedy, max_steps
+        self.steps, self.score, self.finished = 0, 0.0, False
+        ours, theirs = policy.spaces, screen.envs.spaces
+        shapes = [tree.apply(np.shape, each.blank_inputs(1)) for each in (ours, theirs)]
+        if shapes[0] != shapes[1] or spaces.branches(ours.action) != spaces.branches(theirs.action):
+            raise UserError(f"The agent was trained on {ours}, but the environment has {theirs}. Use the same one.")
+
+    def frames(self) -> Iterator[Image.Image]:
+        """One for each step, and a last one with the final score."""
+        player, its_spaces, screen = self._policy.player, self._policy.spaces, self._screen
+        dashboard = Dashboard(its_spaces.action, screen.meanings)
+        step, action = screen.envs.receive(), spaces.blank_action(its_spaces.action, (1,))
+        while not self.finished and self.steps < self._max_steps:
+            decision = (player.predict if self._greedy else player.sample)(step.inputs(action), step.slots)
+            picture = screen.picture() or draw_observation(tree.take(step.observation, 0), its_spaces.observation)
+            frame = dashboard.draw(picture, *tree.take((decision, player.state(step.slots)), 0))
+            yield dashboard.caption(frame, f"Step {self.steps}    Score {self.score:g}")
+            action = decision.action
+            step = screen.advance(step.slots, action)
+            self.steps, self.finished = self.steps + 1, bool(step.episodes)
+            self.score = step.episodes[0].score if self.finished else self.score + float(step.reward[0])
+        yield dashboard.caption(
+            frame, f"Step {self.steps}    {'Final score' if self.finished else 'Score'} {self.score:g}"
+        )
+
+
+def _choose_writer(out: Path) -> Callable[[Path, Iterator[Image.Image], float], None]:
+    suffix = out.suffix.lower()
+    if suffix not in (".gif", ".mp4") or out.is_dir():
+        raise UserError(f"Can't record to {out}. Name a file that ends in .gif or .mp4.")
+    if blocker := next((parent for parent in out.parents if parent.is_file()), None):
+        raise UserError(f"{blocker} is a file, so {out} can't be made. Record under another name.")
+    if suffix == ".mp4" and not all(importlib.util.find_spec(name) for name in ("imageio", "imageio_ffmpeg")):
+        raise UserError('An MP4 needs imageio and its ffmpeg. Run `pip install "parlzoo[video]"`, or record a .gif.')
+    return _write_gif if suffix == ".gif" else _write_mp4
+
+
+def _write_gif(path: Path, frames: Iterator[Image.Image], rate: float) -> None:
+    """Frame by frame, because `Image.save` would hold them all. Each stores only the pixels that changed."""
+    with path.open("wb") as file:
+        before = None
+        for frame, following in itertools.pairwise(itertools.chain(frames, [None])):
+            assert frame is not None
+            indexed = frame.quantize(_UNCHANGED, Image.Quantize.FASTOCTREE)
+            indexed.putpalette(bytes(indexed.getpalette() or []).ljust(768, b"\0"))
+            if before is None:
+                file.writelines(GifImagePlugin.getheader(indexed.copy(), info={"loop": 0})[0])
+            else:
+                red, green, blue = ImageChops.difference(frame, before).split()
+                changed = ImageChops.lighter(ImageChops.lighter(red, green), blue)
+                indexed.paste(_UNCHANGED, mask=changed.point([255] + [0] * 255))
+            milliseconds = 1500 if following is None else round(100 / rate) * 10  # time to read the score
+            options = {"duration": milliseconds, "disposal": 1, "transparency": _UNCHANGED}
+            file.writelines(chunks := GifImagePlugin.getdata(indexed, include_color_table=True, **options))
+            chunks.clear()  # Pillow keeps the list in a class, which only the cycle collector frees
+            before = frame
+        file.write(b";")
+
+
+def _write_mp4(path: Path, frames: Iterator[Image.Image], rate: float) -> None:
+    import imageio.v2
+
+    with imageio.v2.get_writer(path, fps=rate, ffmpeg_log_level="error") as writer:
+        for frame in frames:
+            writer.append_data(np.asarray(frame))  # type: ignore[attr-defined]
