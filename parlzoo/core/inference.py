@@ -27,25 +27,26 @@ def compile_step(model: Model, spaces: Spaces) -> tuple[list[Port], dict[str, by
     trace_shapes(model, spaces)
     ports = input_ports(model, spaces)
     try:
-        files = _save(model, ports, rewrite=False)
+        files = _save(model, ports, lenient=False)
     except ModelError as error:
         # In a plain trace the batch's size is -1, which fails in `x.reshape([T, B, -1])`. Paddle mends
         # that by rewriting the code, but only where it finds the source, and far more slowly.
+        # It also refuses an input that no output depends on, unless it is told not to prune.
         try:
-            files = _save(model, ports, rewrite=True)
+            files = _save(model, ports, lenient=True)
         except ModelError:
             raise error from None
     suffix, rename = (".json", _rename_in_json) if ".json" in files else (".pdmodel", _rename_in_protobuf)
     return ports, {**files, suffix: rename(files[suffix], output_names(ports))}
 
 
-def _save(model: Model, ports: list[Port], rewrite: bool) -> dict[str, bytes]:
+def _save(model: Model, ports: list[Port], lenient: bool) -> dict[str, bytes]:
     errors: list[Exception] = []
 
     def step(tensors: list[Tensor]) -> list[Tensor]:
         try:
             inputs, leaves = _gather(ports, tensors)
-            output, state = run(model, inputs, tree.fill(form, leaves))
+            output, state = run_model(model, inputs, tree.fill(form, leaves))
         except Exception as error:
             errors.append(error)  # Paddle wraps it in pages of its own
             raise
@@ -56,12 +57,13 @@ def _save(model: Model, ports: list[Port], rewrite: bool) -> dict[str, bytes]:
     specs = [paddle.static.InputSpec([None, *port.shape], port.dtype, port.name) for port in ports]
     with tempfile.TemporaryDirectory() as folder, on_device(device_of(model)), _left_as_found(model):
         form = tree.apply(lambda _: 0, model.initial_state(1))
-        run = paddle.jit.dy2static.Call(run_model) if rewrite else run_model
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # Paddle warns of its own deprecated calls
+                if lenient:
+                    _rewrite_own_layers(model)
                 static = paddle.jit.to_static(_Step(model, step), input_spec=[specs], full_graph=True)
-                paddle.jit.save(static, str(Path(folder, "model")))
+                paddle.jit.save(static, str(Path(folder, "model")), skip_prune_program=lenient)
         except Exception as error:
             raise ModelError(
                 f"{type(model).__name__} can't be exported. {summarize(errors[0] if errors else error)}\n"
@@ -70,6 +72,12 @@ def _save(model: Model, ports: list[Port], rewrite: bool) -> dict[str, bytes]:
             ) from None
         # Paddle also writes a pickle, which inference has no use for.
         return {path.suffix: path.read_bytes() for path in Path(folder).iterdir() if path.suffix != ".info"}
+
+
+def _rewrite_own_layers(model: Model) -> None:
+    for layer in model.sublayers(include_self=True):
+        if layer.forward.__module__.partition(".")[0] not in ("paddle", "parlzoo"):
+            layer.forward = paddle.jit.dy2static.Call(layer.forward)
 
 
 class _Step(nn.Layer):
@@ -123,4 +131,6 @@ def _rename_in_protobuf(program: bytes, names: list[str]) -> bytes:
     ops = [block.op(index) for index in range(block.op_size())]
     for old, new in [(op.input("X")[0], names[op.attr("col")]) for op in ops if op.type() == "fetch"]:
         block._rename_var(old.encode(), new.encode())
+    for op in ops:
+        op.remove_attr("op_callstack")  # most of the file, and full of this machine's paths
     return description.serialize_to_string()

@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from parlzoo import tree
 from parlzoo.core.model import Model, run_model
 from parlzoo.core.tensors import device_of, on_device, to_arrays, to_tensors
+from parlzoo.errors import ModelError
 from parlzoo.signals import Inputs, Output
 from parlzoo.spaces import Spaces, branches
 from parlzoo.tree import Tree
@@ -31,6 +32,12 @@ def input_ports(model: Model, spaces: Spaces) -> list[Port]:
     state = eager_step(model, inputs, fresh_state(model, 8))[1]
     inputs = inputs._replace(first=np.arange(8) % 2 == 0)
     expected = tree.leaves(eager_step(model, inputs, state))
+    again = tree.leaves(eager_step(model, inputs, state))
+    if not all(np.allclose(a, b, atol=1e-5, equal_nan=True) for a, b in zip(expected, again, strict=True)):
+        raise ModelError(
+            f"{type(model).__name__} can't be exported: it gives two results for one input and state.\n"
+            "Remove dropout and other noise, and keep all memory in the state, never in an attribute."
+        )
 
     def matters(without: Inputs) -> bool:
         try:
