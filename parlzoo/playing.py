@@ -183,7 +183,7 @@ def _write_gif(path: Path, frames: Iterator[Image.Image], rate: float) -> None:
                 changed = ImageChops.lighter(ImageChops.lighter(red, green), blue)
                 indexed.paste(_UNCHANGED, mask=changed.point([255] + [0] * 255))
             milliseconds = 1500 if following is None else round(100 / rate) * 10  # time to read the score
-            options = {"duration": milliseconds, "disposal": 1, "transparency": _UNCHANGED}
+            options: dict[str, Any] = {"duration": milliseconds, "disposal": 1, "transparency": _UNCHANGED}
             file.writelines(chunks := GifImagePlugin.getdata(indexed, include_color_table=True, **options))
             chunks.clear()  # Pillow keeps the list in a class, which only the cycle collector frees
             before = frame

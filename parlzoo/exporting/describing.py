@@ -63,7 +63,7 @@ def gym_meanings(env: gymnasium.Env) -> list[str]:
 
 
 def _ask(blueprint: Blueprint, heartbeat: Heartbeat) -> list[str]:
-    with heartbeat.during(Phase.STARTING), blueprint.make() as env:
+    with heartbeat.during(Phase.STARTING), contextlib.closing(blueprint.make()) as env:
         return gym_meanings(env)
 
 
