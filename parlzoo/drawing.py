@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Discrete, MultiDiscrete
+from gymnasium.spaces import Dict, Discrete, MultiDiscrete
 from PIL import Image, ImageDraw, ImageFont
 
 from parlzoo import spaces, tree
@@ -98,8 +98,9 @@ class Dashboard:
 
 def draw_observation(observation: Tree, space: Space) -> Image.Image:
     """A picture of what the agent sees, for an environment that has none of its own."""
-    entries = [(key, space[key], observation[key]) for key in observation] if isinstance(observation, dict) else None
-    entries = entries or [("observation", space, observation)]
+    entries = [("observation", space, observation)]
+    if isinstance(space, Dict):
+        entries = [(key, entry, observation[key]) for key, entry in space.items()]
     picture, band = Image.new("RGB", GAME[2:], _PAPER), GAME[3] // min(len(entries), 8)
     for row, (name, its_space, array) in enumerate(entries[:8]):
         ImageDraw.Draw(picture).text((0, row * band), str(name), _DIM, ImageFont.load_default(14))
