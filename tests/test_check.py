@@ -74,8 +74,6 @@ def test_a_model_that_trains_but_does_not_export_is_found():
 @pytest.mark.parametrize(
     "model",
     [
-        models.ByHand,
-        models.OwnCell,
         models.Frozen,
         models.ZeroHead,
         models.DetachesOnEntry,
@@ -83,7 +81,12 @@ def test_a_model_that_trains_but_does_not_export_is_found():
         models.ReadsPreviousReward,
     ],
 )
-def test_a_sound_model_passes(model, no_onnx):
+def test_a_sound_model_passes(model, no_export):
+    assert_passes(check(model, "CueRecall", set=IN_PROCESS))
+
+
+@pytest.mark.parametrize("model", [models.ByHand, models.OwnCell])
+def test_an_own_loop_or_cell_passes_and_exports(model, no_onnx):
     assert_passes(check(model, "CueRecall", set=IN_PROCESS))
 
 
