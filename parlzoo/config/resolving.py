@@ -64,10 +64,12 @@ def _check(layer: Layer, problems: list[str]) -> Layer:
         Config.model_validate(values)
     except ValidationError as invalid:
         for error in invalid.errors():
-            key = error["loc"]
-            problems.append(layer.describe(key, _explain(error)))
-            holder = values.get(key[0]) if len(key) > 1 else None
-            (holder or {}).pop(key[1], None) if len(key) > 1 else values.pop(key[0], None)
+            place: Key = error["loc"]
+            problems.append(layer.describe(place, _explain(error)))
+            if len(place) > 1:
+                values.get(place[0], {}).pop(place[1], None)
+            else:
+                values.pop(place[0], None)
     try:
         values = Config.model_validate(values).model_dump(exclude_unset=True)
     except ValidationError:  # a key that is not text: it has been reported
