@@ -10,8 +10,11 @@ from parlzoo.signals import Decision, Inputs, Output
 if TYPE_CHECKING:
     from parlzoo import layers
     from parlzoo.algorithms import A2C, IMPALA, PPO
+    from parlzoo.checking import check
     from parlzoo.core import Agent, Algorithm, Batch, Minibatch, Model
     from parlzoo.envs import make_env
+    from parlzoo.exporting import export
+    from parlzoo.playing import play
     from parlzoo.policy import Policy, load
     from parlzoo.runs import Run
     from parlzoo.training import Callback, train
@@ -37,17 +40,23 @@ __all__ = [
     "Run",
     "TrainingError",
     "UserError",
+    "check",
+    "export",
     "layers",
     "load",
     "make_env",
+    "play",
     "train",
 ]
 
 # Paddle takes seconds to import, and environment workers, `doctor` and config errors need none of it.
 _HOMES = {
     "algorithms": ("A2C", "IMPALA", "PPO"),
+    "checking": ("check",),
     "core": ("Agent", "Algorithm", "Batch", "Minibatch", "Model"),
     "envs": ("make_env",),
+    "exporting": ("export",),
+    "playing": ("play",),
     "policy": ("Policy", "load"),
     "runs": ("Run",),
     "training": ("Callback", "train"),

@@ -83,6 +83,8 @@ def policy_size(action_space: Space) -> int:
 def blank_observation(space: Space, shape: tuple[int, ...]) -> Tree:
     if isinstance(space, Dict):
         return {key: blank_observation(entry, shape) for key, entry in space.items()}
+    if isinstance(space, Discrete):
+        return np.full(shape, space.start, np.float32)
     # Pixels stay uint8, a quarter of the size, until the encoder needs them.
     return np.zeros((*shape, *(space.shape or ())), np.uint8 if space.dtype == np.uint8 else np.float32)
 

@@ -17,7 +17,7 @@ from parlzoo.training.collector import Collector
 
 VECTOR = Box(-9, 9, (3,), np.float32)
 ACTIONS = {"discrete": Discrete(3, start=1), "multi": MultiDiscrete([2, 3]), "box": Box(-1, 1, (2,), np.float32)}
-MIXED = Dict(vector=VECTOR, word=Discrete(4))
+MIXED = Dict(vector=VECTOR, word=Discrete(4, start=1))
 
 
 class Noise(gymnasium.Env):
@@ -44,7 +44,7 @@ class Noise(gymnasium.Env):
 
     def observe(self):
         vector = self.np_random.normal(size=3).astype(np.float32)
-        word = int(self.np_random.integers(4))
+        word = int(self.np_random.integers(1, 5))
         observation = {"vector": vector, "word": word} if isinstance(self.observation_space, Dict) else vector
         if not self.masked:
             return observation, {}

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import parlzoo
-from parlzoo.cli import doctor, evaluate, train
+from parlzoo.cli import check, doctor, evaluate, export, play, train
 from parlzoo.errors import TrainingError, UserError
 
-COMMANDS = {"train": train, "eval": evaluate, "doctor": doctor}
+COMMANDS = {"train": train, "eval": evaluate, "play": play, "export": export, "check": check, "doctor": doctor}
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
