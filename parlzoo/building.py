@@ -15,6 +15,7 @@ from parlzoo.core.tensors import on_device, seeded
 from parlzoo.errors import ModelError, UserError, summarize
 from parlzoo.parl_model import ParlModel, arguments_by_name, is_parl_model
 from parlzoo.sources import Source
+from parlzoo.spaces import Spaces
 
 
 class BuiltInModel(Model):
@@ -43,13 +44,13 @@ class Recipe(NamedTuple):
     """All that a fresh process needs to build the same agent. A part that is None is the built-in one."""
 
     config: Config
-    spaces: spaces.Spaces
+    spaces: Spaces
     model: Source | None = None
     algorithm: Source | None = None
     agent: Source | None = None
 
     @classmethod
-    def of(cls, config: Config, its_spaces: spaces.Spaces, **given: Source | None) -> "Recipe":
+    def of(cls, config: Config, its_spaces: Spaces, **given: Source | None) -> "Recipe":
         """Objects that are `given` stand in for the config's sources."""
         named = {part: getattr(config, part).source for part in ("model", "algorithm", "agent")}
         parts = {part: given.get(part) or (source and sources.portable(source)) for part, source in named.items()}
@@ -93,7 +94,7 @@ def _encoder(space: Space, config: ModelConfig) -> nn.Layer:
     )
 
 
-def _build_own_model(factory: Any, its_spaces: spaces.Spaces, kwargs: dict[str, Any]) -> Model:
+def _build_own_model(factory: Any, its_spaces: Spaces, kwargs: dict[str, Any]) -> Model:
     name = getattr(factory, "__name__", type(factory).__name__)
     if isinstance(factory, nn.Layer):
         raise ModelError(f"Give the class {name}, not an instance: each process builds its own.")
@@ -114,7 +115,7 @@ def _build_own_model(factory: Any, its_spaces: spaces.Spaces, kwargs: dict[str, 
     )
 
 
-def _bind(factory: Any, name: str, its_spaces: spaces.Spaces, kwargs: dict[str, Any]) -> inspect.BoundArguments:
+def _bind(factory: Any, name: str, its_spaces: Spaces, kwargs: dict[str, Any]) -> inspect.BoundArguments:
     """A model gets the two spaces, in order. One for PARL gets what the names of its arguments ask for."""
     signature, named = inspect.signature(factory), arguments_by_name(factory, its_spaces)
     if isinstance(factory, type):
