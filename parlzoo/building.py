@@ -78,7 +78,9 @@ class Recipe(NamedTuple):
             total_steps=config.steps,
             **config.algorithm.model_dump(),
         )
-        return _subclass(self.agent, Agent, Agent)(algorithm, seed=config.seed if seed is None else seed)
+        agent = _subclass(self.agent, Agent, Agent)(algorithm, seed=config.seed if seed is None else seed)
+        agent.spaces = self.spaces
+        return agent
 
 
 def _encoder(space: Space, config: ModelConfig) -> nn.Layer:

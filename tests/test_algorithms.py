@@ -75,7 +75,10 @@ def test_static_and_dynamic_give_the_same_losses_and_gradients(algo, kind, core)
     assert_close(*results, tolerance=1e-4)
 
 
-def test_static_graph_is_really_static_and_never_falls_back():
+@pytest.mark.parametrize(
+    "peek", [lambda x: paddle.to_tensor(np.tanh(x.numpy())), lambda x: x if x.mean() > 0 else -x], ids=["numpy", "if"]
+)
+def test_static_graph_is_really_static_and_never_falls_back(peek):
     modes = []
 
     class Peeks(parlzoo.Model):
@@ -85,7 +88,7 @@ def test_static_graph_is_really_static_and_never_falls_back():
 
         def forward(self, inputs, state):
             modes.append(paddle.in_dynamic_mode())
-            return self.head(paddle.to_tensor(np.tanh(inputs.observation.numpy()))), state
+            return self.head(peek(inputs.observation)), state
 
     agent = parlzoo.Agent(parlzoo.A2C(Peeks(), ACTIONS["discrete"], graph="static"))
     with pytest.raises(parlzoo.ModelError, match="static graph"):

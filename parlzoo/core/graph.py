@@ -1,7 +1,8 @@
 """Static graph: a function of tensors, traced into one program that Paddle runs forward and backward."""
 
+import contextlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import paddle
@@ -10,6 +11,26 @@ from paddle import Tensor
 from parlzoo import tree
 from parlzoo.errors import ModelError, summarize
 from parlzoo.tree import Tree
+
+
+@contextlib.contextmanager
+def refusing_branches() -> Iterator[None]:
+    """Paddle 3 refuses `if tensor:` while tracing. Paddle 2.6 would silently take it as true."""
+
+    def truth(variable: Any) -> bool:
+        if variable.dtype == paddle.bool:
+            raise TypeError("Python branches on the value of a tensor")
+        return True
+
+    variable = paddle.static.Variable
+    if "__bool__" in vars(variable):
+        yield
+        return
+    variable.__bool__ = truth
+    try:
+        yield
+    finally:
+        del variable.__bool__
 
 
 class Compiled:
@@ -39,7 +60,8 @@ class Compiled:
 
         def flat(tensors: list[Tensor]) -> list[Tensor]:
             try:
-                result = self._function(*tree.fill(form, tensors))
+                with refusing_branches():
+                    result = self._function(*tree.fill(form, tensors))
             except Exception as error:
                 traced["error"] = error  # Paddle wraps it in pages of its own
                 raise

@@ -14,13 +14,13 @@ from paddle.nn.functional import sigmoid
 
 def lstm_scan(gates: Tensor, first: Tensor, state: Any, weight: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
     """Scan over the input's share of the gates, `[T, B, 4H]` in the order i, f, g, o. `weight` is `[4H, H]`."""
-    starts = first.numpy()
+    starts, (h, c) = first.numpy(), state
     # Most steps start no episode, and need no masking.
     keeps = [paddle.to_tensor(~row[:, None], "float32", gates.place) if row.any() else None for row in starts]
     if paddle.is_grad_enabled():
-        outputs, h, c = _Scan.apply(gates, *state, weight, {"keeps": keeps})
+        outputs, h, c = _Scan.apply(gates, h, c, weight, {"keeps": keeps})
     else:
-        outputs, h, c, _ = _forward(gates, *state, weight, keeps)
+        outputs, h, c, _ = _forward(gates, h, c, weight, keeps)
     return outputs, (h, c)
 
 
