@@ -11,6 +11,7 @@ from parlzoo.signals import Inputs
 from parlzoo.tree import Tree
 
 MASK = "action_mask"
+LARGEST = np.finfo(np.float32).max  # anything larger would reach a model as infinity
 
 
 class Spaces(NamedTuple):
@@ -119,7 +120,7 @@ def read_observation(space: Space, observation: Any, name: str = "observation") 
         )
     if space.dtype == np.uint8 and array.dtype == np.uint8:
         return array
-    if not np.isfinite(array).all():
+    if not (np.abs(array) <= LARGEST).all():
         raise UserError(f"The {name} holds NaN or infinity. Return finite numbers.")
     if isinstance(space, Discrete) and not space.start <= array < space.start + space.n:
         raise UserError(f"The {name} is {array}, which is outside its space, {space}. Make the two agree.")

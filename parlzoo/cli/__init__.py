@@ -33,6 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     log.propagate = False  # Paddle gives the root logger a handler of its own
     try:
         status = COMMANDS[options.command].run(options) or 0
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        status = 1
     except (UserError, TrainingError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         status = 2 if isinstance(error, UserError) else 1

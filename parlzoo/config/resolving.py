@@ -65,7 +65,8 @@ def _check(layer: Layer, problems: list[str]) -> Layer:
     except ValidationError as invalid:
         for error in invalid.errors():
             place: Key = error["loc"]
-            problems.append(layer.describe(place, _explain(error)))
+            if len(problems) <= _MAX_SHOWN:  # looking for a likely mend is slow
+                problems.append(layer.describe(place, _explain(error)))
             if len(place) > 1:
                 values.get(place[0], {}).pop(place[1], None)
             else:

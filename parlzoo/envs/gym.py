@@ -14,7 +14,6 @@ from parlzoo.errors import TrainingError, UserError, summarize
 from parlzoo.heartbeat import Heartbeat, Phase
 from parlzoo.tree import Tree
 
-_LARGEST = float(np.finfo(np.float32).max)
 View = tuple[Tree, np.ndarray | None]  # an observation and its mask
 
 
@@ -100,7 +99,7 @@ def _read_reward(reward: Any) -> float:
     number = math.nan
     with contextlib.suppress(TypeError, ValueError):
         number = float(reward if isinstance(reward, float) else np.asarray(reward).item())
-    if not abs(number) <= _LARGEST:
+    if not abs(number) <= float(spaces.LARGEST):
         raise UserError(f"The reward is {reward!r}. Return one finite number, and no NaN.")
     return number
 
