@@ -10,8 +10,9 @@ Values = dict[str, Any]
 
 _PIXELS: dict[str, Values] = {
     "impala": {
-        "steps": 1_200_000,
-        "algorithm": {"minibatches": 2, "learning_rate": 1.5e-3, "gamma": 0.99},
+        "steps": 1_000_000,
+        "model": {"previous_action": True},
+        "algorithm": {"minibatches": 2, "learning_rate": 1.5e-3, "entropy_weight": 0.001},
     },
     "a2c": {
         "steps": 1_200_000,
