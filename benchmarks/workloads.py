@@ -28,7 +28,7 @@ class Workload:
 
 PPO = Workload("ppo", envs=8, rollout=128, epochs=4, minibatches=4)
 ONE_PASS = Workload("one-pass", envs=16, rollout=32, epochs=1, minibatches=1)
-# What parlzoo's default PPO sees and does, for the peers' learning curves.
+# For the peers' learning curves: the frames and the network size of parlzoo's defaults, with a usual PPO recipe.
 SMALL = Workload(
     "small",
     envs=32,

@@ -78,7 +78,12 @@ class Recipe(NamedTuple):
             total_steps=config.steps,
             **config.algorithm.model_dump(),
         )
-        agent = _subclass(self.agent, Agent, Agent)(algorithm, seed=config.seed if seed is None else seed)
+        agent_class = _subclass(self.agent, Agent, Agent)
+        try:
+            inspect.signature(agent_class).bind(algorithm, seed=0)
+        except TypeError:
+            raise UserError(f"{agent_class.__name__}.__init__ must take (algorithm, seed), and pass both on.") from None
+        agent = agent_class(algorithm, seed=config.seed if seed is None else seed)
         agent.spaces = self.spaces
         return agent
 

@@ -31,6 +31,7 @@ def play_games(
     greedy: bool = False,
     wipe_memory: bool = False,
     in_worker: bool = True,
+    trained_on: spaces.Spaces | None = None,
 ) -> Evaluation:
     """Each slot plays a fixed share of the games: taking the first to end would favour short ones."""
     if not 1 <= episodes <= MAX_EPISODES or seed < 0:
@@ -43,6 +44,8 @@ def play_games(
     player.reset()
     player.rng = np.random.default_rng(seed)
     with contextlib.closing(open_watched(blueprint, seeds_for(count, _EVALUATION, seed), in_worker)) as envs:
+        if trained_on is not None:
+            trained_on.check_fits(envs.spaces)
         actions = spaces.blank_action(envs.spaces.action, (count,))
         while True:
             step = envs.receive()

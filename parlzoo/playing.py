@@ -46,7 +46,7 @@ def play(
     greedy: bool = False,
     max_steps: int = DEFAULT_STEPS,
     model: Source | None = None,
-    env: Callable[..., Any] | None = None,
+    env: Source | None = None,
 ) -> Recording:
     """Record a game to `out`, a `.gif` or `.mp4` file. `model` and `env` replace the recorded ones."""
     out = Path(out).expanduser()
@@ -60,7 +60,7 @@ def play(
     partial = out.with_name(f".{out.stem}{storage.PARTIAL}{out.suffix.lower()}")
     with contextlib.closing(screen.envs):
         game = _Game(policy, screen, greedy, max_steps)
-        out.parent.mkdir(parents=True, exist_ok=True)
+        storage.make_room(out)
         try:
             write(partial, game.frames(), screen.rate)
             partial.replace(out)
@@ -133,10 +133,7 @@ class _Game:
     def __init__(self, policy: Policy, screen: _AtariScreen | _GymScreen, greedy: bool, max_steps: int) -> None:
         self._policy, self._screen, self._greedy, self._max_steps = policy, screen, greedy, max_steps
         self.steps, self.score, self.finished = 0, 0.0, False
-        ours, theirs = policy.spaces, screen.envs.spaces
-        shapes = [tree.apply(np.shape, each.blank_inputs(1)) for each in (ours, theirs)]
-        if shapes[0] != shapes[1] or spaces.branches(ours.action) != spaces.branches(theirs.action):
-            raise UserError(f"The agent was trained on {ours}, but the environment has {theirs}. Use the same one.")
+        policy.spaces.check_fits(screen.envs.spaces)
 
     def frames(self) -> Iterator[Image.Image]:
         """One for each step, and a last one with the final score."""

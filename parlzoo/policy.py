@@ -1,12 +1,11 @@
 """A trained agent, loaded to act in one environment."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from parlzoo import runs, spaces, tree
+from parlzoo import runs, sources, spaces, tree
 from parlzoo.config import EnvConfig
 from parlzoo.envs import Blueprint
 from parlzoo.errors import UserError
@@ -25,12 +24,7 @@ class Policy:
     def __init__(
         self, player: Player, its_spaces: spaces.Spaces, env_config: EnvConfig | None, needs_reward: bool
     ) -> None:
-        self.player, self.spaces, self.env_config, self.needs_reward = (
-            player,
-            its_spaces,
-            env_config,
-            needs_reward,
-        )
+        self.player, self.spaces, self.env_config, self.needs_reward = player, its_spaces, env_config, needs_reward
         self.reset()
 
     def reset(self) -> None:
@@ -66,19 +60,26 @@ class Policy:
         seed: int = 0,
         greedy: bool = False,
         wipe_memory: bool = False,
-        env: Callable[..., Any] | None = None,
+        env: Source | None = None,
     ) -> Evaluation:
         """Play whole games. `wipe_memory` clears the memory before every step. `env` replaces the recorded factory."""
         try:
-            return play_games(self.player, self.blueprint(env), episodes, seed, greedy, wipe_memory)
+            return play_games(
+                self.player, self.blueprint(env), episodes, seed, greedy, wipe_memory, trained_on=self.spaces
+            )
         finally:
             self.reset()
 
-    def blueprint(self, env: Callable[..., Any] | None = None) -> Blueprint:
+    def blueprint(self, env: Source | None = None) -> Blueprint:
         """How to make the environment of training, or `env` in its place."""
         if self.env_config is None and env is None:
-            raise UserError("This export records no environment. In Python, give a function that makes one: env=...")
-        return Blueprint.of(self.env_config or EnvConfig(name="The environment"), env)
+            raise UserError("This export records no environment. Give one: --env FILE.py:FACTORY, or env=...")
+        config = self.env_config or EnvConfig(name="The environment")
+        if isinstance(env, str):
+            if not sources.is_file(env):
+                raise UserError(f"{env!r} must be a FILE.py:FACTORY that makes the environment of training.")
+            return Blueprint.of(config.model_copy(update={"name": sources.anchor(env, Path())}))
+        return Blueprint.of(config, env)
 
 
 def load(source: str | Path | runs.Run, *, model: Source | None = None, device: str = "cpu", seed: int = 0) -> Policy:

@@ -38,8 +38,9 @@ def tune_process() -> None:
     if not set_by_user and sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         # By default each large tensor is mapped, and its pages faulted in, afresh.
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 1 << 30)
-        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        # Older versions refuse more than 32 MB, and the second setting alone would make things worse.
+        if libc.mallopt(_M_MMAP_THRESHOLD, 1 << 30) or libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20):
+            libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
 def _read(path: str) -> str:

@@ -5,8 +5,10 @@ import importlib
 import importlib.util
 import io
 import operator
+import os
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,6 +19,13 @@ from parlzoo.errors import UserError, suggest, summarize
 
 Source = str | Callable[..., Any]
 _SCRIPT = "__main__"
+_importing: ContextVar[Path | None] = ContextVar("parlzoo_importing", default=None)
+
+
+class _Snapshot(str):
+    """A source with its file's bytes, so that editing the file does not change a run that is under way."""
+
+    code: bytes
 
 
 def is_file(source: str) -> bool:
@@ -29,7 +38,7 @@ def anchor(source: str, folder: Path) -> str:
         return source
     file, _, name = source.rpartition(":")
     for base in (folder, Path()):
-        path = base / Path(file).expanduser()
+        path = base / os.path.expanduser(file)  # noqa: PTH111  (pathlib raises for an unknown user)
         if path.is_file():
             return f"{path.resolve()}:{name}"
     return source
@@ -44,10 +53,9 @@ def load(source: Source) -> Any:
         raise UserError(f"{source!r} names no class or function. Write it as FILE.py:NAME.")
     if "<" in name or (home == _SCRIPT and not hasattr(sys.modules[_SCRIPT], name.split(".")[0])):
         raise UserError(f"{name} was defined in a script, a notebook or a function, so it can't be imported.")
-    if is_file(source) and not Path(home).is_file():
-        raise UserError(f"There is no file {home}. Check the path in {source!r}.")
+    code = _snapshot(source).code if is_file(source) else None
     try:
-        module = _import_file(Path(home).resolve()) if is_file(source) else importlib.import_module(home)
+        module = importlib.import_module(home) if code is None else _import_file(Path(home).resolve(), code)
     except (Exception, SystemExit) as error:
         raise UserError(f"Importing {home} failed: {summarize(error)}") from error
     try:
@@ -74,8 +82,26 @@ def describe(source: Source) -> str:
 
 
 def portable(source: str) -> Source:
-    """What to hand to a worker: the text, or the object where only this process has it."""
+    """What to hand to a worker: the text, with its file as it is now, or the object that only this process has."""
+    if is_file(source):
+        return _snapshot(source)
     return load(source) if source.startswith(f"{_SCRIPT}:") else source
+
+
+def refuse_during_import() -> None:
+    """A script that is named as a model's file must not start its training again."""
+    if path := _importing.get():
+        raise UserError(f'{path.name} trains when imported. Put that under `if __name__ == "__main__":`.')
+
+
+def _snapshot(source: str) -> _Snapshot:
+    if isinstance(source, _Snapshot):
+        return source
+    file, snapshot = source.rpartition(":")[0], _Snapshot(source)
+    if not Path(file).is_file():
+        raise UserError(f"There is no file {file}. Check the path in {source!r}.")
+    snapshot.code = Path(file).read_bytes()
+    return snapshot
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -104,9 +130,9 @@ def _is_importable(module: ModuleType) -> bool:
     return any(hasattr(finder, "find_spec") and finder.find_spec(top, None) for finder in sys.meta_path)
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path, code: bytes) -> ModuleType:
     # Two files called model.py must not clash, and an edited one must be read again.
-    name = "parlzoo_source_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
+    name = "parlzoo_source_" + hashlib.sha256(bytes(path) + code).hexdigest()[:16]
     if name in sys.modules:
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)
@@ -114,9 +140,12 @@ def _import_file(path: Path) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # as for a script, the file may import its neighbours
+    token = _importing.set(path)
     try:
-        exec(compile(path.read_bytes(), str(path), "exec"), module.__dict__)
+        exec(compile(code, str(path), "exec"), module.__dict__)
     except BaseException:
         del sys.modules[name]
         raise
+    finally:
+        _importing.reset(token)
     return module

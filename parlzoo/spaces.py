@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
+from parlzoo import tree
 from parlzoo.errors import UserError
 from parlzoo.signals import Inputs
 from parlzoo.tree import Tree
@@ -30,6 +31,12 @@ class Spaces(NamedTuple):
             previous_reward=np.zeros(shape, np.float32),
             action_mask=np.ones((*shape, policy_size(self.action)), bool) if self.masked else None,
         )
+
+    def check_fits(self, other: "Spaces") -> None:
+        """Raise unless an agent that was trained on these spaces can act in `other`."""
+        shapes = [tree.apply(np.shape, each.blank_inputs(1)) for each in (self, other)]
+        if shapes[0] != shapes[1] or branches(self.action) != branches(other.action):
+            raise UserError(f"The agent was trained on {self}, but the environment has {other}. Use the same one.")
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -112,6 +119,8 @@ def read_observation(space: Space, observation: Any, name: str = "observation") 
         if not isinstance(observation, dict) or not set(space) <= set(observation):
             raise UserError(f"The {name} must be a dict with the keys {list(space)}, as its space declares.")
         return {key: read_observation(space[key], observation[key], f"{name} entry {key!r}") for key in space}
+    if isinstance(observation, tuple) and observation and isinstance(observation[-1], dict):
+        raise UserError(f"The {name} comes with its info. Unpack it: `observation, info = env.reset()`.")
     array = np.asarray(observation)
     if array.shape != space.shape or array.dtype.kind not in "biuf":
         raise UserError(

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,15 @@ def write_file(path: Path, data: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def make_room(out: Path) -> None:
+    """Make the folder that will hold `out`, and see that it can be written to."""
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out.parent).close()
+    except OSError as error:
+        raise UserError(f"Can't write to {out} ({error.strerror}). Choose another --out.") from None
 
 
 def write_checkpoint(folder: Path, parts: dict[str, Arrays], record: dict[str, Any]) -> None:

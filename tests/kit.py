@@ -68,7 +68,13 @@ class NestedCell(nn.Layer):
         return trace.reshape([-1, 6]), {"h": h, "more": (trace,)}
 
 
+class StartsAtHalf(layers.LSTM):
+    def initial_state(self, batch_size):
+        return tuple(leaf + 0.5 for leaf in super().initial_state(batch_size))
+
+
 CORES = {
+    "half": lambda actions: StartsAtHalf(8, 6),
     "lstm": lambda actions: layers.LSTM(8, 6),
     "gru": lambda actions: layers.GRU(8, 6),
     "everything": lambda actions: layers.LSTM(8, 6, join_input=True, previous_action=actions, previous_reward=True),

@@ -91,6 +91,13 @@ def test_a_projected_lstm_cell_is_a_core():
     assert [list(leaf.shape) for leaf in state] == [[2, 8], [2, 12]]
 
 
+@pytest.mark.parametrize("core", ["half", "gru", "nested"])
+def test_an_episode_starts_from_the_initial_state(core):
+    model, inputs = tiny(core), random_inputs(np.random.default_rng(0), 1, 2)
+    fresh = tree.apply(lambda leaf: leaf.numpy(), model.initial_state(2))
+    assert_close(*(run(model, inputs._replace(first=np.full((1, 2), first)), fresh) for first in (True, False)))
+
+
 def test_the_previous_action_and_reward_each_reach_the_core():
     model, rng = tiny("everything"), np.random.default_rng(0)
     inputs, state = random_inputs(rng, 1, 1)._replace(first=np.array([[False]])), random_state(rng, model, 1)

@@ -13,12 +13,18 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="FILE.py:CLASS", help="the model, if it is not where the run recorded it")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_game_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_arguments(parser)
     add = parser.add_argument
-    add("--episodes", type=int, default=10, help="default: 10")
+    add("--env", metavar="FILE.py:FACTORY", help="your environment, if it is not where the run recorded it")
     add("--seed", type=int, default=0, help="default: 0")
     add("--greedy", action="store_true", help="take the likeliest action, and draw none")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_game_arguments(parser)
+    add = parser.add_argument
+    add("--episodes", type=int, default=10, help="default: 10")
     add(
         "--wipe-memory",
         action="store_true",
@@ -31,7 +37,7 @@ def run(options: argparse.Namespace) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # the user's code may print
         policy = load(options.source, model=options.model)
         result = policy.evaluate(
-            options.episodes, seed=options.seed, greedy=options.greedy, wipe_memory=options.wipe_memory
+            options.episodes, seed=options.seed, greedy=options.greedy, wipe_memory=options.wipe_memory, env=options.env
         )
     if options.json:
         print(json.dumps(result._asdict()))

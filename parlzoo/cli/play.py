@@ -4,16 +4,14 @@ import argparse
 import contextlib
 import sys
 
-from parlzoo.cli.evaluate import add_source_arguments
+from parlzoo.cli.evaluate import add_game_arguments
 from parlzoo.playing import DEFAULT_STEPS, play
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_source_arguments(parser)
+    add_game_arguments(parser)
     add = parser.add_argument
     add("--out", metavar="FILE.gif|FILE.mp4", required=True, help="MP4 needs the extra `video`")
-    add("--seed", type=int, default=0, help="default: 0")
-    add("--greedy", action="store_true", help="take the likeliest action, and draw none")
     add("--max-steps", type=int, default=DEFAULT_STEPS, help=f"stop a longer game here; default: {DEFAULT_STEPS}")
 
 
@@ -26,6 +24,7 @@ def run(options: argparse.Namespace) -> None:
             greedy=options.greedy,
             max_steps=options.max_steps,
             model=options.model,
+            env=options.env,
         )
     print(f"Recorded {recording.steps:,} steps to {recording.path}. Score {recording.score:g}.")
     if not recording.finished:

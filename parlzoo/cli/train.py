@@ -26,18 +26,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="any config key; may be repeated")
     add("--runs-dir", type=Path, default=Path("runs"), help="default: runs")
     add("--run-id", help="the run's folder name (default: algorithm, environment and time)")
-    add("--resume", nargs="?", const=True, default=False, metavar="RUN_ID", help="go on with a run")
+    add(
+        "--resume",
+        nargs="?",
+        const=True,
+        default=False,
+        metavar="RUN_ID",
+        help="go on with a run: its id or its folder",
+    )
     add("--force", action="store_true", help="replace a run that exists")
     add("--init-from", type=Path, metavar="SOURCE", help="start from a run's, a checkpoint's or PARL's weights")
     add("--dry-run", action="store_true", help="check everything, and print the resolved config as JSON")
 
 
 def run(options: argparse.Namespace) -> None:
-    config, run_id = options.config, options.run_id
-    if isinstance(options.resume, str):  # the word after --resume is the run's id, unless that is given
-        config, run_id = (config, options.resume) if run_id is None else (config or Path(options.resume), run_id)
+    config, runs_dir, run_id = options.config, options.runs_dir, options.run_id
+    if isinstance(word := options.resume, str) and word != run_id:
+        if run_id is not None:  # so the word after --resume is the config file
+            config = config or Path(word)
+        elif Path(word).name != word and Path(word).is_dir():
+            runs_dir, run_id = Path(word).parent, Path(word).name
+        else:
+            run_id = word
     layers = [read_file(config)] if config else []
-    request = Request(layers, options.runs_dir, run_id, bool(options.resume), options.force, options.init_from)
+    request = Request(layers, runs_dir, run_id, bool(options.resume), options.force, options.init_from)
     flags = ("algo", "env", "model", "steps", "seed", "graph", "device")
     request.add_flags("the flags", **{flag: getattr(options, flag) for flag in flags})
     request.layers += map(read_assignment, options.set)

@@ -93,8 +93,8 @@ def read_assignment(assignment: str) -> Layer:
         raise ConfigError(f"--set {assignment[:80]}: write it as KEY=VALUE, such as algorithm.gamma=0.9.")
     scratch = Layer(f"--set {key}", {})
     value = _parse(text, scratch, tuple(key.strip().split(".")))
-    if not text.strip():
-        scratch.problems.append(f"--set {key}: the value is missing. Write it after the `=`.")
+    if text.strip()[:1] in ("", "#"):
+        scratch.problems.append(f"--set {key}: the value is missing. Write it after the `=`, in quotes if it has a #.")
     layer = layer_from_pairs("--set", {key.strip(): value})
     layer.problems = scratch.problems
     return layer
@@ -197,9 +197,13 @@ def _note_lines(node: Any, key: Key, layer: Layer) -> None:
     if isinstance(node, nodes.SequenceNode):
         for index, item in enumerate(node.value):
             _note_lines(item, (*key, index), layer)
+            if index and isinstance(item, nodes.ScalarNode) and not item.style and re.fullmatch(r"0\d\d", item.value):
+                layer.problems.append(layer.describe(key, "has a comma inside a number, which splits it. Remove it."))
     for name, value in node.value if isinstance(node, nodes.MappingNode) else []:
         inner, line = (*key, str(name.value)), name.start_mark.line + 1
         earlier, layer.lines[inner] = layer.lines.get(inner), line
+        if node.flow_style and ":" in inner[-1] and not getattr(name, "style", None) and value.value == "":
+            layer.problems.append(layer.describe(inner, "is read as one word. Put a space after the colon."))
         if earlier is not None:
             layer.problems.append(layer.describe(inner, f"is also set on line {earlier}. Keep one of the two."))
         _note_lines(value, inner, layer)

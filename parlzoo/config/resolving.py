@@ -32,6 +32,11 @@ def resolve(layers: Sequence[Layer], kind: Kind = "vector") -> Config:
     for layer in active:
         if layer.values.get("model", {}).get("source"):  # a later model replaces an earlier one
             given["model"] = {"kwargs": given.get("model", {}).get("kwargs", {})}
+        earlier = given.get("algorithm", {})
+        if "rollout_length" in layer.values.get("algorithm", {}) and earlier.get("sequence_length") == earlier.get(
+            "rollout_length"
+        ):
+            earlier.pop("sequence_length", None)  # a run's config.yaml spells out that default
         given = merge(given, layer.values)
     algorithm = given.get("algorithm", {}).get("name", ALGORITHMS[0])
     implied = {"env": {"name": env.name, **env.settings}} if env else {}

@@ -59,11 +59,11 @@ class Algorithm:
 
     def targets(self, batch: Batch) -> dict[str, np.ndarray]:
         """Arrays `[T, B]` that the loss needs, worked out once from the whole rollout."""
-        raise NotImplementedError
+        return {}
 
     def loss(self, output: Output, minibatch: Minibatch) -> tuple[Tensor, Metrics]:
         """The scalar to descend, and scalars to log, given the model's output on the minibatch."""
-        raise NotImplementedError
+        raise UserError(f"{type(self).__name__} has no loss. Write loss(self, output, minibatch).")
 
     @property
     def value_scale(self) -> Tensor | float:
@@ -132,7 +132,8 @@ class Algorithm:
     def _objective(self, minibatch: Minibatch) -> tuple[Tensor, Metrics]:
         output, _ = self._run(minibatch.inputs, minibatch.state)
         loss, metrics = self.loss(output, minibatch)
-        return loss, {key: value.detach() for key, value in metrics.items()}
+        as_tensors = {key: paddle.full([], v) if isinstance(v, int | float) else v for key, v in metrics.items()}
+        return loss, {key: value.detach() for key, value in as_tensors.items()}
 
     def _starting_state(self, batch: Batch, starts: np.ndarray, columns: np.ndarray) -> Tree:
         """The stored state; or, with burn-in, an earlier one brought up to date by today's weights."""

@@ -5,6 +5,7 @@ import paddle
 from paddle import nn
 
 from parlzoo import tree
+from parlzoo.core.tensors import device_of, on_device
 from parlzoo.errors import ModelError
 from parlzoo.layers import cores, over_time
 from parlzoo.layers.distributions import MASKED_LOGIT
@@ -53,8 +54,9 @@ class Model(nn.Layer):
         if problems:
             shown = "; ".join(problems[:4]) + (f"; and {len(problems) - 4} more" if len(problems) > 4 else "")
             raise ModelError(f"The weights don't fit the model: {shown}. Use the model that they were trained with.")
-        for name, tensor in own.items():
-            tensor.set_value(np.asarray(weights[name], order="C"))
+        with on_device(device_of(self)):  # set_value moves a tensor to the process-wide device
+            for name, tensor in own.items():
+                tensor.set_value(np.asarray(weights[name], order="C"))
 
     def sync_weights_to(self, target: "Model", decay: float = 0.0) -> None:
         """Set the target's weights to `decay` times its own plus `1 - decay` times these."""

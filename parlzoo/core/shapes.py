@@ -32,7 +32,7 @@ def trace_shapes(model: Model, spaces: Spaces) -> list[LayerShapes]:
     try:
         with on_device(device_of(model)), paddle.no_grad():
             state = model.initial_state(_ROWS)
-            _check_initial_state(state)
+            _check_initial_state(model, state)
             output, new_state = run_model(model, to_tensors(spaces.blank_inputs(_STEPS, _ROWS)), state)
     except UserError:
         raise
@@ -88,6 +88,8 @@ class _Tracer:
     def _enter(self, layer: nn.Layer, arguments: tuple) -> None:
         label, x = f"{self._names[id(layer)]} ({type(layer).__name__})", arguments[0] if arguments else None
         self.entered.append((label, _show_all(x)))
+        if layer.forward.__module__.partition(".")[0] not in ("paddle", "parlzoo"):
+            return  # a subclass's own forward may take other shapes than its base
         if isinstance(x, Tensor) and (misfit := _misfit(layer, list(x.shape))):
             raise ModelError(f"The layer {label} expects {misfit[0]}, but received {_show(x)}.\n{misfit[1]}")
         if isinstance(x, dict) and isinstance(layer, nn.Linear | nn.Conv2D | nn.Flatten | Normalize):
@@ -150,10 +152,14 @@ def _misfit(layer: nn.Layer, shape: list[int]) -> tuple[str, str] | None:
     )
 
 
-def _check_initial_state(state: Tree) -> None:
+def _check_initial_state(model: Model, state: Tree) -> None:
     for leaf in tree.leaves(state):
         if not isinstance(leaf, Tensor) or list(leaf.shape[:1]) != [_ROWS]:
             raise ModelError(f"initial_state must return tensors [batch_size, ...], but gave {_show_all(state)}.")
+    if type(model).forward is Model.forward:
+        own, its_cores = (tree.apply(lambda leaf: leaf.tolist(), s) for s in (state, Model.initial_state(model, _ROWS)))
+        if tree.leaves(own) != tree.leaves(its_cores):
+            raise ModelError("The core starts each episode from its own state. Override initial_state on the core.")
 
 
 def _check_output(output: Output, spaces: Spaces) -> None:

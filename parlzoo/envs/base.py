@@ -31,6 +31,7 @@ class Step(NamedTuple):
     truncated: np.ndarray
     final_observation: Tree  # like `observation`, but the last of its episode where `first`; None if none ended
     episodes: list[Episode]
+    final_mask: np.ndarray | None = None  # goes with `final_observation`
 
     def inputs(self, previous_action: np.ndarray) -> Inputs:
         """What the model reads next. Nothing of an episode that ended is in it."""

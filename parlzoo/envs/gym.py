@@ -44,6 +44,7 @@ class GymEnvs(Envs):
         views, finals, *numbers = zip(*results, strict=True)
         reward, terminated, truncated = map(np.array, numbers)
         (observation, mask), ended = _stack(views), terminated | truncated
+        final_observation, final_mask = _stack(finals) if ended.any() else (None, None)
         return Step(
             slots=self._slots,
             observation=observation,
@@ -53,15 +54,16 @@ class GymEnvs(Envs):
             learning_reward=reward.astype(np.float32),
             terminated=terminated,
             truncated=truncated & ~terminated,
-            final_observation=_stack(finals) if ended.any() else None,
+            final_observation=final_observation,
             episodes=self._scorekeeper.count(self._slots, reward, ended),
+            final_mask=final_mask,
         )
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
-    def _step(self, env: gymnasium.Env, action: np.ndarray) -> tuple[View, Tree, float, bool, bool]:
+    def _step(self, env: gymnasium.Env, action: np.ndarray) -> tuple[View, View, float, bool, bool]:
         self._heartbeat.beat()
         result = env.step(spaces.to_env_action(self.spaces.action, action))
         fields = "observation, reward, terminated, truncated, info"
@@ -69,8 +71,13 @@ class GymEnvs(Envs):
         reward = _read_reward(reward)
         if not terminated and not truncated:
             view = self._view(observation, info)
-            return view, view[0], reward, False, False
-        final = self._copy(observation)
+            return view, view, reward, False, False
+        final_mask = self.spaces.blank_inputs().action_mask
+        if final_mask is not None:
+            with contextlib.suppress(UserError):  # the last step need not allow any action
+                given = spaces.read_mask(self.spaces.action, observation, info)
+                final_mask = final_mask if given is None else given
+        final = (self._copy(observation), final_mask)
         view = self._view(*_unpack(env.reset(), 2, "reset", "observation, info"))
         return view, final, reward, bool(terminated), bool(truncated)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import random
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -87,6 +88,9 @@ def open_envs(blueprint: Blueprint, seeds: Sequence[int], heartbeat: Heartbeat |
     """One slot for each seed, in this process."""
     if blueprint.is_atari:
         return AtariEnvs(blueprint.config, seeds)
+    if heartbeat is not None:  # in a worker, whose global generators are ours: some environments draw from them
+        random.seed(seeds[0])
+        np.random.seed(seeds[0])
     return GymEnvs(blueprint.make, seeds, heartbeat or Heartbeat())
 
 

@@ -59,7 +59,8 @@ class Manifest(BaseModel):
 
 def is_export(folder: Path) -> bool:
     """Whether the folder is meant as an export, be it whole or damaged."""
-    return any((folder / name).is_file() for name in (MANIFEST, "model.onnx", "model.pdiparams"))
+    is_run = (folder / "checkpoints").is_dir()
+    return not is_run and any((folder / name).is_file() for name in (MANIFEST, "model.onnx", "model.pdiparams"))
 
 
 def checksum(path: Path) -> str:

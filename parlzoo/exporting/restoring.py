@@ -1,5 +1,6 @@
 """From a run or a checkpoint to its agent, ready to act or to be exported."""
 
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,9 @@ def restore(source: Path, model: Source | None, device: str, seed: int) -> tuple
     config = Config.model_validate({**record["config"], "graph": "dynamic"})
     spaces = Spaces.from_json(record["spaces"])
     # Acting needs the model alone, so a user's Algorithm or Agent is not imported.
+    if config.agent.source:
+        message = "This run was trained with the agent %s. Only its model is loaded, so it may act otherwise."
+        logging.getLogger("parlzoo").warning(message, config.agent.source)
     recipe = Recipe(config, spaces, anchor(model, Path()) if isinstance(model, str) else model or config.model.source)
     device = choose_device(device)
     try:
@@ -35,5 +39,4 @@ def restore(source: Path, model: Source | None, device: str, seed: int) -> tuple
             raise
         raise UserError(f"{error}\nGive the model's class: --model FILE.py:CLASS, or load(..., model=...).") from None
     agent.set_weights(storage.read_arrays(folder, "weights"))
-    agent.spaces = spaces
     return agent, spaces, config.env

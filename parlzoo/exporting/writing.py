@@ -136,7 +136,7 @@ def _versions(format: str) -> dict[str, str]:
 def _publish(files: list[Path], out: Path) -> None:
     _check_out(out)  # again, as exporting takes a while
     out = out.resolve()
-    out.parent.mkdir(parents=True, exist_ok=True)
+    storage.make_room(out)
     # Beside `out`, because only a rename within one file system is all or nothing.
     with tempfile.TemporaryDirectory(storage.PARTIAL, f".{out.name}.", out.parent) as beside:
         new, old = Path(beside, "new"), Path(beside, "old")

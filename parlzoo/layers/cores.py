@@ -115,11 +115,12 @@ class LSTM(Core):
         cell = self.cell
         # The input's share of the gates needs no state, so one matmul serves all steps.
         gates = project(x, cell.weight_ih, transposed=True) + (cell.bias_ih + cell.bias_hh)
-        if fits_lstm_scan(gates):
+        fresh = None if type(self).initial_state is LSTM.initial_state else self.initial_state(1)
+        if fresh is None and fits_lstm_scan(gates):  # the tuned scan knows only a state of zeros
             return lstm_scan(gates, first, state, cell.weight_hh)
         outputs = []
         for from_input, starts in zip(gates.unbind(), _steps(first), strict=True):
-            h, c = reset_state(state, starts)
+            h, c = reset_state(state, starts, fresh)
             i, f, g, o = (from_input + paddle.matmul(h, cell.weight_hh, transpose_y=True)).split(4, axis=-1)
             c = nn.functional.sigmoid(f) * c + nn.functional.sigmoid(i) * g.tanh()
             state = (nn.functional.sigmoid(o) * c.tanh(), c)
@@ -140,9 +141,9 @@ class GRU(Core):
     def scan(self, x: Tensor, first: Tensor, state: Tree) -> tuple[Tensor, Tree]:
         cell = self.cell
         gates = project(x, cell.weight_ih, transposed=True) + cell.bias_ih
-        outputs = []
+        fresh, outputs = self.initial_state(1), []
         for from_input, starts in zip(gates.unbind(), _steps(first), strict=True):
-            h = reset_state(state, starts)
+            h = reset_state(state, starts, fresh)
             x_r, x_z, x_n = from_input.split(3, axis=-1)
             h_r, h_z, h_n = (paddle.matmul(h, cell.weight_hh, transpose_y=True) + cell.bias_hh).split(3, axis=-1)
             new = (x_n + nn.functional.sigmoid(x_r + h_r) * h_n).tanh()

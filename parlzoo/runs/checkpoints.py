@@ -4,6 +4,8 @@ import contextlib
 import logging
 import re
 import shutil
+import uuid
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from parlzoo import storage
 from parlzoo.errors import UserError
 
 FOLDER = "checkpoints"
+PARTS = ("weights", "optimizer")
 _NAME = re.compile(r"step-(\d+)")
 _log = logging.getLogger("parlzoo")
 
@@ -28,12 +31,12 @@ def all_in(run: Path) -> list[Path]:
     return sorted((path for path in (run / FOLDER).glob("step-*") if _NAME.fullmatch(path.name)), key=step_of)
 
 
-def newest_whole(run: Path) -> Path | None:
+def newest_whole(run: Path, parts: Sequence[str] = PARTS) -> Path | None:
     """The newest checkpoint that passes its checksums, or None if the run has none at all."""
     found = all_in(run)
     for checkpoint in reversed(found):
         try:
-            _verify(checkpoint)
+            _verify(checkpoint, parts)
         except storage.DamagedCheckpointError as error:
             if checkpoint == found[0]:
                 raise UserError(
@@ -57,14 +60,14 @@ def best_whole(run: Path) -> tuple[float | None, int | None]:
 
 
 def find_checkpoint(source: Path) -> Path:
-    """`source` if it is a checkpoint, or the newest whole one if it is a run."""
+    """`source` if it is a checkpoint, or the newest with whole weights if it is a run."""
     if (source / storage.RECORD).is_file() or (_NAME.fullmatch(source.name) and source.is_dir()):
         return source
     if not source.exists():
         raise UserError(f"There is nothing at {source}. Give the folder of a run, a checkpoint or an export.")
-    checkpoint = newest_whole(source)
+    checkpoint = newest_whole(source, ["weights"])
     if checkpoint is None:
-        raise UserError(f"{source} holds no checkpoint. Give the folder of a run, a checkpoint or an export.")
+        raise UserError(f"{source} holds no checkpoint. Give the folder of a run or of a checkpoint.")
     return checkpoint
 
 
@@ -80,15 +83,20 @@ def set_aside_after(run: Path, step: int) -> None:
 def prune(run: Path, keep: int, best_step: int | None) -> None:
     """Keep the newest `keep` and the best, and clear what a crash left half-written."""
     for checkpoint in all_in(run)[: -keep or None]:
-        if step_of(checkpoint) != best_step:
+        if step_of(checkpoint) == best_step:
+            continue
+        ours = {storage.RECORD, *(f"{part}.safetensors" for part in PARTS)}
+        if {path.name for path in checkpoint.iterdir()} <= ours:
             # Renamed first, so that a crash never leaves half of one under a real name.
             checkpoint.rename(checkpoint.with_name(f".{checkpoint.name}.dropped{storage.PARTIAL}"))
+        else:  # the user keeps files of their own in it
+            checkpoint.rename(checkpoint.with_name(f"{checkpoint.name}.kept-{uuid.uuid4().hex[:6]}"))
     for leftover in (run / FOLDER).glob(f".step-*{storage.PARTIAL}"):
         shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _verify(checkpoint: Path) -> dict[str, Any]:
+def _verify(checkpoint: Path, parts: Sequence[str] = PARTS) -> dict[str, Any]:
     record = storage.read_record(checkpoint)
-    for part in record["sha256"]:
+    for part in parts:
         storage.read_arrays(checkpoint, part)
     return record

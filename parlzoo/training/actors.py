@@ -7,7 +7,6 @@ to the learner holds at most one rollout from each actor.
 
 import logging
 import queue
-import random
 from typing import NamedTuple
 
 import numpy as np
@@ -50,9 +49,6 @@ class Actor:
         shared: SharedTree,
         heartbeat: Heartbeat | None,
     ) -> None:
-        if heartbeat is not None:  # in a process of its own: some environments draw from these
-            random.seed(seeds[0])
-            np.random.seed(seeds[0])
         self._agent, self._shared = recipe.build_agent(device, seeds[0]), shared
         algorithm = self._agent.algorithm
         self._threads = thread_count() // (recipe.config.actors.count or 1)
@@ -88,6 +84,7 @@ class Actors:
         self._inbox: queue.Queue = queue.Queue()
         self._workers: list[Worker] = []
         self._local: Actor | None = None
+        self._ahead: Experience | None = None
         self._restarts, self._updates = [0] * count, 0
         self._asked_at: dict[int, int] = {}  # for each busy actor, the update whose weights it has
 
@@ -98,7 +95,16 @@ class Actors:
         else:
             self._local = Actor(*self._arguments(0), None)
 
+    def peek(self) -> Experience:
+        """What `next` will return."""
+        self._ahead = self._ahead or self._gather()
+        return self._ahead
+
     def next(self) -> Experience:
+        experience, self._ahead = self.peek(), None
+        return experience
+
+    def _gather(self) -> Experience:
         """One rollout for each actor. Off policy, they are the first to come, and their actors go on at once."""
         for index in range(len(self._shared)):
             if index not in self._asked_at:

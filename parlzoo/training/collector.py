@@ -87,8 +87,9 @@ class Collector:
         batch.final_value[where] = 0
         if step.truncated.any():
             # The episode's true last observation, under its own memory, which the next step will clear.
-            mask = tree.apply(np.ones_like, step.action_mask)
-            last = Inputs(step.final_observation, np.zeros_like(step.first), batch.action[where], step.reward, mask)
+            last = Inputs(
+                step.final_observation, np.zeros_like(step.first), batch.action[where], step.reward, step.final_mask
+            )
             batch.final_value[where] = np.where(step.truncated, self.player.value(last, step.slots), 0)
 
     def _timed(self, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -68,12 +68,14 @@ def fit_to_random_play(agent: Agent, blueprint: Blueprint, seed: int, in_worker:
             if normalizers:
                 with on_device(algorithm.device), paddle.no_grad():
                     run_model(model, to_tensors(tree.take(batch.inputs, slice(_STEPS))), model.initial_state(_SLOTS))
-    for layer, moments in normalizers.items():
-        if moments.count:
-            layer.fit(np.asarray(moments.mean), np.asarray(moments.variance))
     returns, discounts = (np.concatenate(part).astype(float) for part in zip(*outcomes, strict=True))
     for t in reversed(range(len(returns) - 1)):
         returns[t] += discounts[t] * returns[t + 1]
-    for head in heads:
-        # Never below 1: where random play finds little reward, a good policy will find more.
-        head.value_scale.set_value(np.array([max(1.0, np.sqrt(np.square(returns).mean()))], np.float32))
+    # Never below 1: where random play finds little reward, a good policy will find more.
+    scale = max(1.0, np.sqrt(np.square(returns).mean()))
+    with on_device(algorithm.device):
+        for layer, moments in normalizers.items():
+            if moments.count:
+                layer.fit(np.asarray(moments.mean), np.asarray(moments.variance))
+        for head in heads:
+            head.value_scale.set_value(np.array([scale], np.float32))

@@ -126,7 +126,9 @@ class Trainer:
 
     def _evaluate(self) -> None:
         # An agent of its own, so that evaluating changes no generator that training uses.
-        player, config = type(self.agent)(self.agent.algorithm), self.config
+        config = self.config
+        player = type(self.agent)(self.agent.algorithm, seed=config.seed)
+        player.spaces = self._spaces
         result = play_games(
             player, self._blueprint, config.run.eval_episodes, config.seed, in_worker=config.actors.count > 0
         )

@@ -22,7 +22,7 @@ _ACTIVATION_BYTES = {"small": 90, "nature": 70, "resnet": 400, "mlp": 12}  # for
 
 # What a checkpoint's weights, optimizer and curves depend on. Any other key may change when a run resumes.
 _FIXED = ("seed", "model", "env", "algorithm.name", "algorithm.optimizer")
-_FREE = ("env.num_envs", "env.timeout", "env.startup_timeout", "model.source")
+_FREE = ("env.num_envs", "env.timeout", "env.startup_timeout")
 
 
 def plan(layers: Sequence[Layer], env: Callable[..., Any] | None = None) -> tuple[Config, Blueprint, spaces.Spaces]:
@@ -75,14 +75,14 @@ def refuse_changes(before: Config, after: Config) -> None:
 
 
 def _differ(old: Any, new: Any) -> bool:
-    """A run that moves to another machine finds the same FILE.py in another folder."""
-
-    def without_folders(value: Any) -> Any:
-        if isinstance(value, list | dict):
-            return tree.apply(without_folders, value)
-        return re.split(r"[\\/]", value)[-1] if isinstance(value, str) and sources.is_file(value) else value
-
-    return without_folders(old) != without_folders(new)
+    """The same class may be in another folder on another machine, or may have moved from a script to a file."""
+    if isinstance(old, str) and isinstance(new, str) and any(map(sources.is_file, (old, new))):
+        (old_home, _, old_name), (new_home, _, new_name) = old.rpartition(":"), new.rpartition(":")
+        files = {re.split(r"[\\/]", home)[-1] for home in (old_home, new_home) if home != "__main__"}
+        return "<" not in old_name and (old_name != new_name or len(files) > 1)
+    if isinstance(old, list | dict) and tree.apply(lambda _: 0, old) == tree.apply(lambda _: 0, new):
+        return any(map(_differ, tree.leaves(old), tree.leaves(new)))
+    return bool(old != new)
 
 
 def _flat(config: Config) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from parlzoo import sources, storage
-from parlzoo.config import Config, Layer, layer_from_pairs, read_file, resolve
+from parlzoo.config import ALGORITHMS, Config, Layer, layer_from_pairs, read_file, resolve
 from parlzoo.envs import Blueprint
 from parlzoo.errors import UserError
 from parlzoo.parl_weights import read_parl_weights
@@ -48,7 +48,7 @@ def train(
     run_id: str | None = None,
     resume: bool = False,
     force: bool = False,
-    init_from: str | Path | None = None,
+    init_from: str | Path | Run | None = None,
     callbacks: Sequence[Callback] = (),
     progress: bool = True,
 ) -> Run:
@@ -62,6 +62,7 @@ def train(
         if config is None
         else [layer_from_pairs("config", config) if isinstance(config, dict) else read_file(Path(config))]
     )
+    init_from = init_from.path if isinstance(init_from, Run) else init_from
     request = Request(layers, Path(runs_dir), run_id, resume, force, Path(init_from) if init_from else None)
     request.add_flags(
         "train()",
@@ -92,7 +93,10 @@ class Request:
         algo = flags.pop("algo", None)
         if callable(algo) or ":" in (algo or ""):
             # A subclass starts from the defaults of the algorithm that it extends.
-            flags |= {"algorithm": algo, "algorithm.name": getattr(sources.load(algo), "name", None)}
+            name = getattr(sources.load(algo), "name", None)
+            if name not in (*ALGORITHMS, None):
+                raise UserError(f"An algorithm's `name` picks its defaults, so {name!r} must be one of {ALGORITHMS}.")
+            flags |= {"algorithm": algo, "algorithm.name": name}
         else:
             flags["algorithm.name"] = algo
         keys = {
@@ -120,11 +124,14 @@ class Request:
         agent = recipe.build_agent(choose_device(config.device))
         trace_shapes(agent.algorithm.model, spaces)
         warn_of_noise(agent.algorithm.model)
+        if config.graph == "static":  # a model that can't be traced is refused before anything is written
+            agent.step(spaces.blank_inputs(2), agent.initial_state(2))
         if weights is not None:
             agent.set_weights(weights)
         return recipe, blueprint, agent
 
     def start(self, callbacks: Sequence[Callback]) -> Run:
+        sources.refuse_during_import()
         with contextlib.ExitStack() as stack:
             run = None if self.run_id is None else folder.locate(self.runs_dir, self.run_id)
             held = run is not None and run.path.exists()
@@ -160,7 +167,8 @@ class Request:
                 progress.best_score, progress.best_step = checkpoints.best_whole(run.path)
             elif not self.init_from:
                 fit_to_random_play(agent, blueprint, config.seed, in_worker=config.actors.count > 0)
-            if self.force:
+            if self.force and folder.exists(run):
+                actors.peek()  # the old run goes only once the new one has played
                 folder.clear(run)
             _log.info(
                 "Training %s on %s (%s) in %s",
@@ -188,11 +196,7 @@ class Request:
         if not self.resume:
             self._refuse_existing(run)
             return self.layers
-        if not (run.path / folder.CONFIG).is_file():
-            raise UserError(
-                f"There is no run to resume at {run.path}. Check --runs-dir and --run-id, or drop --resume."
-            )
-        layers = [read_file(run.path / folder.CONFIG), *self.layers]
+        layers = [_saved_config(run), *self.layers]
         for checkpoint in checkpoints.all_in(run.path)[-2:]:
             with contextlib.suppress(storage.DamagedCheckpointError):
                 refuse_changes(Config.model_validate(storage.read_record(checkpoint)["config"]), resolve(layers))
@@ -218,6 +222,14 @@ class Request:
                 pass  # taking the lock reports it
             break
         return run
+
+
+def _saved_config(run: Run) -> Layer:
+    if (run.path / folder.CONFIG).is_file():
+        return read_file(run.path / folder.CONFIG)
+    if checkpoint := checkpoints.newest_whole(run.path):
+        return Layer(str(checkpoint), storage.read_record(checkpoint)["config"])
+    raise UserError(f"There is no run to resume at {run.path}. Check --runs-dir and --run-id, or drop --resume.")
 
 
 def _resume_point(run: Run) -> Path | None:

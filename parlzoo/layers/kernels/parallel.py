@@ -4,6 +4,7 @@ How work is cut never depends on the number of threads, so neither does the resu
 """
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -20,6 +21,10 @@ RowFunction = Callable[[Tensor, Sequence[Tensor]], Tensor]
 @functools.cache
 def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "parlzoo-kernel", initializer=paddle.set_device, initargs=("cpu",))
+
+
+if hasattr(os, "register_at_fork"):  # a forked child has the pool, but not its threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
