@@ -185,6 +185,11 @@ def test_the_example_models_fit_pong(cli, algo):
     assert json.loads(result.out)["env"]["name"] == "Pong"
 
 
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("ppo/*.yaml")), ids=lambda path: path.stem)
+def test_the_example_configs_are_sound(cli, path):
+    assert json.loads(cli("train", path, "--dry-run").out)["algorithm"]["name"] == "ppo"
+
+
 class StopWhenSolved(parlzoo.Callback):
     def on_log(self, trainer, line):
         if line.get("episode/return", 0) >= 0.99:
