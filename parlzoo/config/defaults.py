@@ -10,9 +10,8 @@ Values = dict[str, Any]
 
 _PIXELS: dict[str, Values] = {
     "impala": {
-        "steps": 1_000_000,
-        "model": {"previous_action": True},
-        "algorithm": {"minibatches": 2, "learning_rate": 1.5e-3, "entropy_weight": 0.001},
+        "steps": 1_400_000,
+        "algorithm": {"minibatches": 2, "learning_rate": 1.5e-3, "entropy_weight": 0.0025},
     },
     "a2c": {
         "steps": 1_200_000,
