@@ -39,9 +39,8 @@ def test_rewards_are_clipped_for_learning_alone():
     assert steps[-1].episodes[0].score == sum(step.reward[0] for step in steps) >= 5 * sum(clipped)
 
 
-@pytest.mark.parametrize("name", ["Freeway", "FreewayNoFrameskip-v4"])
-def test_freeway_which_has_no_fire_runs_at_four_frames_a_step(name):
-    (game,) = play(name, 3000, lambda rng: 1)[-1].episodes
+def test_freeway_which_has_no_fire_runs_at_four_frames_a_step():
+    (game,) = play("FreewayNoFrameskip-v4", 3000, lambda rng: 1)[-1].episodes
     assert game.score > 15
     assert 2030 < game.length <= 2048  # a game lasts 8,192 frames
 

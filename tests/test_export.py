@@ -146,7 +146,7 @@ def python(script, *arguments, interpreter=sys.executable, cwd=None):
 
 
 def marks_for(case, format):
-    rare = case in ("odd keys", "resnet") or (format == "onnx" and case != "stack, dict, mask")
+    rare = case != "lstm" and (case, format) != ("stack, dict, mask", "onnx")
     return [needs_onnx] * (format == "onnx") + [slow] * rare
 
 

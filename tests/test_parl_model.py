@@ -111,7 +111,7 @@ def test_it_passes_check(monkeypatch):
     assert report.ok, str(report)
 
 
-@pytest.mark.parametrize(("index", "frames"), [(0, 4), (1, 1)])
+@pytest.mark.parametrize(("index", "frames"), [pytest.param(0, 4, marks=pytest.mark.slow), (1, 1)])
 def test_the_models_in_the_docs_pass_check(index, frames, tmp_path, monkeypatch):
     monkeypatch.setattr(suite, "CHECKS", [each for each in suite.CHECKS if each.name not in ("export", "onnx")])
     page = (Path(__file__).parent.parent / "docs" / "parl.md").read_text(encoding="utf-8")

@@ -142,7 +142,7 @@ class Stubborn(parlzoo.Agent):
         return {**super().learn(batch), "largest_action": batch.action.max()}
 
 
-@pytest.mark.parametrize("actors", [0, 2])
+@pytest.mark.parametrize("actors", [0, pytest.param(2, marks=pytest.mark.slow)])
 def test_subclasses_callbacks_and_periodic_evaluation(train, actors):
     events = []
 
