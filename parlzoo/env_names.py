@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium
 from ale_py import roms
 
-from parlzoo import sources
+from parlzoo import bsuite_ids, sources
 from parlzoo.errors import UserError, suggest
 
 TWO_PLAYER_ROMS = ("combat", "joust", "maze_craze", "warlords")  # loading one ends the process
@@ -26,6 +26,7 @@ class EnvName(NamedTuple):
     name: str  # canonical
     rom: str | None = None  # set for an Atari game
     settings: dict[str, Any] = {}  # noqa: RUF012  (what the name itself implies; never changed)
+    family: str | None = None  # bsuite or unity
 
 
 def _squash(name: str) -> str:
@@ -46,6 +47,8 @@ def atari_games() -> list[str]:
 
 
 def parse(name: str) -> EnvName:
+    if name.startswith(bsuite_ids.PREFIX):
+        return EnvName(bsuite_ids.parse(name), family="bsuite")
     match = _ATARI_ID.fullmatch(name)
     if match and _squash(match["game"]) in _roms() and not _is_other_env(name):
         return _parse_atari(name, match)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from parlzoo.config.schema import AlgorithmConfig
 from parlzoo.errors import ConfigError
 
-Kind = Literal["atari", "image", "vector", "continuous"]
+Kind = Literal["atari", "image", "vector", "continuous", "bsuite"]
 Values = dict[str, Any]
 
 _PIXELS: dict[str, Values] = {
@@ -44,6 +44,7 @@ _BY_KIND: dict[Kind, Values] = {
     "image": {},
     "vector": {},
     "continuous": {"algorithm": {"entropy_weight": 0.0}},
+    "bsuite": {},
 }
 
 ALGORITHMS = tuple(_PIXELS)
@@ -59,7 +60,7 @@ def merge(*layers: Values) -> Values:
     return merged
 
 
-def defaults(algorithm: str, kind: Kind) -> Values:
+def defaults(algorithm: str, kind: Kind, env: str = "") -> Values:
     shared, recipes = (_ALL_PIXELS, _PIXELS) if kind in ("atari", "image") else (_ALL_VECTORS, _VECTORS)
     return merge(shared, recipes.get(algorithm, {}), _BY_KIND[kind], {"algorithm": {"name": algorithm}})
 

@@ -40,7 +40,8 @@ def resolve(layers: Sequence[Layer], kind: Kind = "vector") -> Config:
         given = merge(given, layer.values)
     algorithm = given.get("algorithm", {}).get("name", ALGORITHMS[0])
     implied = {"env": {"name": env.name, **env.settings}} if env else {}
-    config = Config.model_validate(merge(defaults(algorithm, "atari" if env and env.rom else kind), given, implied))
+    kind = "atari" if env and env.rom else "bsuite" if env and env.family == "bsuite" else kind
+    config = Config.model_validate(merge(defaults(algorithm, kind, env.name if env else ""), given, implied))
 
     for key, problem in _conflicts(config, given, env):
         problems.append(_blame(active, key, problem))

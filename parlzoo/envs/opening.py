@@ -1,6 +1,7 @@
 """From a config to running environments, in this process or in a worker."""
 
 import contextlib
+import functools
 import inspect
 import random
 from collections.abc import Callable, Sequence
@@ -11,10 +12,11 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 from gymnasium.wrappers import TimeLimit, TransformObservation
 
-from parlzoo import env_names, sources, spaces
+from parlzoo import bsuite_ids, env_names, sources, spaces
 from parlzoo.config import EnvConfig, layer_from_pairs, resolve
 from parlzoo.envs.atari import AtariEnv, AtariEnvs
 from parlzoo.envs.base import Envs, Step
+from parlzoo.envs.bsuite import BsuiteEnv, BsuiteEnvs
 from parlzoo.envs.gym import GymEnvs
 from parlzoo.errors import UserError, summarize
 from parlzoo.heartbeat import Heartbeat, Phase
@@ -34,6 +36,8 @@ class Blueprint(NamedTuple):
         name = config.name
         if factory is None and env_names.parse(name).rom:
             return cls(config, None)
+        if name.startswith(bsuite_ids.PREFIX):
+            factory = functools.partial(BsuiteEnv, name)
         # A worker has not run the script that registered an id, so it gets the spec itself.
         made_by = factory or gymnasium.registry.get(name) or sources.portable(env_names.BUILT_IN.get(name, name))
         return cls(config, made_by, tuple(sources.portable(wrapper.source) for wrapper in config.wrappers))
@@ -41,6 +45,10 @@ class Blueprint(NamedTuple):
     @property
     def is_atari(self) -> bool:
         return self.factory is None
+
+    @property
+    def is_bsuite(self) -> bool:
+        return self.config.name.startswith(bsuite_ids.PREFIX)
 
     @property
     def timeouts(self) -> dict[Phase, float]:
@@ -88,6 +96,8 @@ def open_envs(blueprint: Blueprint, seeds: Sequence[int], heartbeat: Heartbeat |
     """One slot for each seed, in this process."""
     if blueprint.is_atari:
         return AtariEnvs(blueprint.config, seeds)
+    if blueprint.is_bsuite:
+        return BsuiteEnvs(blueprint.config, seeds)
     if heartbeat is not None:  # in a worker, whose global generators are ours: some environments draw from them
         random.seed(seeds[0])
         np.random.seed(seeds[0])
@@ -96,7 +106,8 @@ def open_envs(blueprint: Blueprint, seeds: Sequence[int], heartbeat: Heartbeat |
 
 def open_watched(blueprint: Blueprint, seeds: Sequence[int], in_worker: bool = True) -> Envs:
     """Like `open_envs`, but code that could hang or crash runs in a worker, under the time-outs."""
-    trusted = blueprint.is_atari or (blueprint.config.name in env_names.BUILT_IN and not blueprint.wrappers)
+    built_in = blueprint.config.name in env_names.BUILT_IN and not blueprint.wrappers
+    trusted = built_in or blueprint.is_atari or blueprint.is_bsuite
     return _InWorker(blueprint, seeds) if in_worker and not trusted else open_envs(blueprint, seeds)
 
 

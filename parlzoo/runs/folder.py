@@ -42,6 +42,15 @@ class Run:
         return lines
 
     @property
+    def finished(self) -> bool:
+        """Whether training came to its end, or was stopped by a callback, and was saved there."""
+        for checkpoint in checkpoints.all_in(self.path)[-1:]:
+            with contextlib.suppress(storage.DamagedCheckpointError):
+                record = storage.read_record(checkpoint)
+                return bool(record.get("finished")) or checkpoints.step_of(checkpoint) >= record["config"]["steps"]
+        return False
+
+    @property
     def checkpoint(self) -> Path:
         """The newest checkpoint that is whole."""
         return checkpoints.find_checkpoint(self.path)

@@ -157,6 +157,7 @@ class Trainer:
             "config": self.config.to_json(),
             "spaces": self._spaces.to_json(),
             "versions": folder.versions(),
+            "finished": self.finished,
         }
         self.agent.save(path, {**record, "score": score, "progress": dataclasses.asdict(progress)})
         self._saved_at, self._progress = self.step, progress

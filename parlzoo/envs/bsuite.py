@@ -1,0 +1,3 @@
+"""bsuite's environments."""
+
+BsuiteEnv = BsuiteEnvs = None
