@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from parlzoo import bsuite_ids
 from parlzoo.config.schema import AlgorithmConfig
 from parlzoo.errors import ConfigError
 
@@ -39,12 +40,25 @@ _VECTORS: dict[str, Values] = {
 }
 _ALL_VECTORS: Values = {"steps": 300_000, "model": {"encoder": "mlp", "hidden_size": 64}}
 
+_BSUITE: dict[str, Values] = {
+    "impala": {"algorithm": {"minibatches": 1, "learning_rate": 3e-3}},
+    "a2c": {"algorithm": {"learning_rate": 3e-3}},
+    "ppo": {"algorithm": {"minibatches": 1, "learning_rate": 3e-3}},
+}
+_LONGEST_ROLLOUT = 101  # memory_len's longest episode
+
 _BY_KIND: dict[Kind, Values] = {
     "atari": {"algorithm": {"scale_values": False}},  # its rewards are clipped instead
     "image": {},
     "vector": {},
     "continuous": {"algorithm": {"entropy_weight": 0.0}},
-    "bsuite": {},
+    # Normalising and scaling are fitted to random play, which would be experience that bsuite does not count.
+    "bsuite": {
+        "env": {"num_envs": 20},  # divides both of bsuite's counts of episodes
+        "actors": {"count": 0},  # its environments are trusted, and a step costs less than handing it over
+        "model": {"normalize": False},
+        "algorithm": {"scale_values": False, "optimizer": "muon"},
+    },
 }
 
 ALGORITHMS = tuple(_PIXELS)
@@ -62,7 +76,18 @@ def merge(*layers: Values) -> Values:
 
 def defaults(algorithm: str, kind: Kind, env: str = "") -> Values:
     shared, recipes = (_ALL_PIXELS, _PIXELS) if kind in ("atari", "image") else (_ALL_VECTORS, _VECTORS)
-    return merge(shared, recipes.get(algorithm, {}), _BY_KIND[kind], {"algorithm": {"name": algorithm}})
+    layers = [shared, recipes.get(algorithm, {}), _BY_KIND[kind], {"algorithm": {"name": algorithm}}]
+    if kind == "bsuite":
+        layers += [_BSUITE.get(algorithm, {}), _for_bsuite_id(env)]
+    return merge(*layers)
+
+
+def _for_bsuite_id(name: str) -> Values:
+    """A rollout is one whole episode, so that the gradient reaches from its last step to its first."""
+    length = bsuite_ids.longest_episode(name)
+    # The episodes end the run. `steps` only caps it, with room for those that are left unfinished.
+    steps = 2 * length * bsuite_ids.episodes(name)
+    return {"steps": steps, "algorithm": {"rollout_length": length if length <= _LONGEST_ROLLOUT else 32}}
 
 
 def algorithm_config(name: str, settings: Values) -> AlgorithmConfig:

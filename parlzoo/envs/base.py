@@ -16,6 +16,7 @@ class Episode(NamedTuple):
     slot: int
     score: float
     length: int
+    info: dict[str, float] | None = None  # in bsuite, what the episode added to `bsuite_info`
 
 
 class Step(NamedTuple):

@@ -18,10 +18,10 @@ import parlzoo
 from parlzoo import storage
 from parlzoo.config import Config, to_yaml
 from parlzoo.errors import UserError
-from parlzoo.runs import checkpoints
+from parlzoo.runs import bsuite_log, checkpoints
 
 CONFIG, METRICS, VISUALDL, LOCK = "config.yaml", "metrics.jsonl", "vdlrecords.parlzoo.log", ".lock"
-_PACKAGES = ("paddlepaddle", "paddlepaddle-gpu", "gymnasium", "ale-py", "numpy")
+_PACKAGES = ("paddlepaddle", "paddlepaddle-gpu", "gymnasium", "ale-py", "numpy", "bsuite")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        """Whether training came to its end, or was stopped by a callback, and was saved there."""
+        """Whether training was saved at its end: its last step, bsuite's last episode, or a callback's stop."""
         for checkpoint in checkpoints.all_in(self.path)[-1:]:
             with contextlib.suppress(storage.DamagedCheckpointError):
                 record = storage.read_record(checkpoint)
@@ -111,6 +111,8 @@ def clear(run: Run) -> None:
     checkpoints.prune(run.path, keep=0, best_step=None)
     for damaged in (run.path / checkpoints.FOLDER).glob("step-*.damaged"):
         shutil.rmtree(damaged, ignore_errors=True)
+    for log in run.path.glob(bsuite_log.PATTERN):
+        log.unlink()
     for name in (METRICS, VISUALDL, CONFIG):
         (run.path / name).unlink(missing_ok=True)
 

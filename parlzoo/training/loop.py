@@ -12,9 +12,10 @@ from parlzoo.core import Agent
 from parlzoo.envs import Blueprint
 from parlzoo.errors import TrainingError, UserError
 from parlzoo.evaluation import play_games
-from parlzoo.runs import Run, checkpoints, folder
+from parlzoo.runs import Run, bsuite_log, checkpoints, folder
 from parlzoo.runs.metrics import MetricsLog
 from parlzoo.runtime import thread_count, using_threads
+from parlzoo.training import bsuite_protocol
 from parlzoo.training.actors import Actors, Experience
 from parlzoo.training.callbacks import Callback
 from parlzoo.training.interrupts import Interrupts
@@ -44,19 +45,34 @@ class Trainer:
         self._window, self._stopped, self._log_next = Window(), False, True
         self._saved_at = self.step if checkpoints.path_for(run.path, self.step).exists() else None
         self._evaluation: dict[str, float] = {}  # of the weights at this step
+        self._episode_limit = bsuite_protocol.episode_limit(self.config)
+        self._rows_written: int | None = None
+        bsuite_protocol.refuse_random_play(self.config, agent.algorithm.model)
 
     @property
     def finished(self) -> bool:
-        return self._stopped or self.step >= self.config.steps
+        return self._stopped or self.step >= self.config.steps or self._episodes_left == 0
+
+    @property
+    def last_step(self) -> int:
+        """The step at which the run will end. In bsuite, which counts episodes, it is an estimate."""
+        return min(self._horizon() or self.config.steps, self.config.steps)
+
+    @property
+    def _episodes_left(self) -> int | None:
+        return self._episode_limit and self._episode_limit - self._progress.episodes
 
     def stop(self) -> None:
         """End the run after this update, as if it had reached its last step."""
         self._stopped = True
 
     def train(self, actors: Actors, interrupts: Interrupts) -> None:
+        if bsuite_protocol.is_over(self.run, self.config, self._progress):
+            return
         try:
             with interrupts.held():
                 folder.write_config(self.run, self.config)
+                self._write_bsuite_rows()
                 self._metrics, self._sound = MetricsLog(self.run, self.config, self.step), True
                 self._save()
             with contextlib.ExitStack() as stack:
@@ -64,6 +80,8 @@ class Trainer:
                     callback.on_start(self)
                     stack.callback(callback.on_end, self)
                 self._loop(actors, interrupts)
+            if self._episodes_left:
+                bsuite_protocol.warn_of_cap(self.run, self.config, self._progress)
         except BaseException as error:
             advice = self._rescue()
             if interrupts.received is None and isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
@@ -103,17 +121,23 @@ class Trainer:
         learning_from, self._sound = time.perf_counter(), False
         # Actors that run beside the learner, and keep it waiting, need the cores more than it does.
         behind = self.agent.algorithm.off_policy and waited > _LONG_WAIT * sum(experience.seconds.values())
-        with using_threads(thread_count() - (self.config.actors.count if behind else 0)):
-            metrics = {f"train/{key}": value for key, value in self.agent.learn(experience.batch).items()}
+        episodes, metrics = experience.episodes[: self._episodes_left], {}
+        allowed = len(episodes) == len(experience.episodes)  # nothing is learnt from beyond bsuite's last episode
+        if self._episode_limit:
+            self.agent.algorithm.total_steps = self._horizon()
+        if allowed:
+            with using_threads(thread_count() - (self.config.actors.count if behind else 0)):
+                metrics = {f"train/{key}": value for key, value in self.agent.learn(experience.batch).items()}
         now, steps = time.perf_counter(), experience.batch.reward.size
         # Counted here too, as a subclass's own `learn` may not.
         self.step = self.agent.algorithm.steps = self.step + steps
-        self._progress.count(experience.episodes, now - started)
+        self._progress.count(episodes, now - started)
         self._sound, self._evaluation = True, {}
+        self._write_bsuite_rows()
         metrics |= state_norms(experience.batch.state)
         if self.agent.algorithm.off_policy:
             metrics["train/policy_lag"] = experience.lag
-        for callback in self._callbacks:
+        for callback in self._callbacks if allowed else ():
             callback.on_update(self, metrics)
         seconds = {
             **experience.seconds,
@@ -121,8 +145,20 @@ class Trainer:
             "waiting": waited,
             "total": now - started,
         }
-        self._window.count(steps, metrics, experience.episodes, seconds)
+        self._window.count(steps, metrics, episodes, seconds)
         return now
+
+    def _horizon(self) -> int | None:
+        """The step of bsuite's last episode, at the pace so far. Schedules that end there follow the episodes."""
+        if not self._episode_limit or not self._progress.episodes:
+            return None
+        return round(self.step * self._episode_limit / self._progress.episodes)
+
+    def _write_bsuite_rows(self) -> None:
+        rows = self._progress.bsuite_rows
+        if self._episode_limit and len(rows) != self._rows_written:
+            bsuite_log.write(bsuite_log.path_for(self.run.path, self.config.env.name), rows)
+            self._rows_written = len(rows)
 
     def _evaluate(self) -> None:
         # An agent of its own, so that evaluating changes no generator that training uses.

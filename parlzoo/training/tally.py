@@ -7,6 +7,7 @@ import numpy as np
 
 from parlzoo import tree
 from parlzoo.envs import Episode
+from parlzoo.runs import bsuite_log
 from parlzoo.tree import Tree
 
 RECENT_GAMES = 32
@@ -20,12 +21,20 @@ class Progress:
     recent_scores: list[float] = field(default_factory=list)
     best_score: float | None = None
     best_step: int | None = None
+    bsuite_totals: bsuite_log.Row = field(default_factory=dict)
+    bsuite_rows: list[bsuite_log.Row] = field(default_factory=list)  # a resumed run writes its CSV file from these
 
     def count(self, episodes: list[Episode], seconds: float) -> None:
         self.updates += 1
         self.episodes += len(episodes)
         self.seconds += seconds
         self.recent_scores = (self.recent_scores + [episode.score for episode in episodes])[-RECENT_GAMES:]
+        for episode in episodes:
+            if episode.info is not None:
+                totals = bsuite_log.next_row(self.bsuite_totals, episode.score, episode.length, episode.info)
+                self.bsuite_totals = totals
+                if bsuite_log.is_logged(int(totals["episode"])):
+                    self.bsuite_rows.append(totals)
 
     @property
     def recent_mean(self) -> float | None:
