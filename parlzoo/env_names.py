@@ -1,6 +1,7 @@
 """What the name of an environment means."""
 
 import functools
+import os
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,8 @@ BUILT_IN = {
     "CartPoleNoVelocity": "parlzoo.envs.tasks:cart_pole_no_velocity",
     "PendulumNoVelocity": "parlzoo.envs.tasks:pendulum_no_velocity",
 }
+UNITY, UNITY_EDITOR = "unity/", "unity/editor"
+UNITY_SUFFIXES = (".x86_64", ".x86", ".app", ".exe")  # a player's path may leave its own out
 _ATARI_ID = re.compile(
     r"(ale_py:)?(?P<ale>ALE/)?(?P<game>.+?)(?P<kind>NoFrameskip|Deterministic)?(-v(?P<v>\d+))?", re.I
 )
@@ -46,9 +49,30 @@ def atari_games() -> list[str]:
     return sorted(_title(rom) for rom in _roms().values() if rom not in TWO_PLAYER_ROMS)
 
 
+def is_unity(name: str) -> bool:
+    """A file in a folder called `unity`, and a Gymnasium id in such a namespace, keep their meaning."""
+    return name.startswith(UNITY) and not sources.is_file(name) and name not in gymnasium.registry
+
+
+def anchor(name: str, folder: Path) -> str:
+    """The name with its path made absolute, looked for in `folder` and then in the working directory."""
+    if not is_unity(name) or name == UNITY:
+        return sources.anchor(name, folder)
+    if name.lower() == UNITY_EDITOR:
+        return UNITY_EDITOR
+    # pathlib raises for an unknown user and for a name that is too long.
+    path = os.path.expanduser(name.removeprefix(UNITY))  # noqa: PTH111
+    beside = any(os.path.exists(f"{folder / path}{suffix}") for suffix in ("", *UNITY_SUFFIXES))  # noqa: PTH110
+    return UNITY + os.path.abspath(folder / path if beside else path)  # noqa: PTH100
+
+
 def parse(name: str) -> EnvName:
     if name.startswith(bsuite_ids.PREFIX):
         return EnvName(bsuite_ids.parse(name), family="bsuite")
+    if is_unity(name):
+        if not name.removeprefix(UNITY):
+            raise UserError(f"Name a built player, as in unity/builds/Hallway, or write {UNITY_EDITOR}.")
+        return EnvName(anchor(name, Path()), family="unity")
     match = _ATARI_ID.fullmatch(name)
     if match and _squash(match["game"]) in _roms() and not _is_other_env(name):
         return _parse_atari(name, match)

@@ -1,20 +1,22 @@
 """Plays whole games and reports their true scores."""
 
 import contextlib
+import itertools
 import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from parlzoo import spaces
-from parlzoo.envs import Blueprint, open_watched, seeds_for
+from parlzoo.envs import Blueprint, Envs, Episode, Step, open_watched, seeds_for
 from parlzoo.errors import UserError
 from parlzoo.player import Player
 
 MAX_EPISODES = 100_000
 MAX_GAME_STEPS = 100_000  # an environment with no time limit may never end a game
 _MAX_SLOTS = 16
-_EVALUATION = 1  # keeps its seeds apart from training's
+EVALUATION_SEEDS = 1  # keeps its seeds apart from training's
 
 
 class Evaluation(NamedTuple):
@@ -33,35 +35,69 @@ def play_games(
     in_worker: bool = True,
     trained_on: spaces.Spaces | None = None,
 ) -> Evaluation:
-    """Each slot plays a fixed share of the games: taking the first to end would favour short ones."""
+    """Which games count is settled before they end: taking the first to end would favour short ones."""
     if not 1 <= episodes <= MAX_EPISODES or seed < 0:
         raise UserError(f"Ask for 1 to {MAX_EPISODES:,} episodes, and a seed of 0 or more.")
     count = min(episodes, _MAX_SLOTS)
-    shares = [len(share) for share in np.array_split(np.arange(episodes), count)]
-    scores: list[list[float]] = [[] for _ in shares]
     if not blueprint.config.max_episode_steps and not blueprint.is_atari:
         blueprint = blueprint._replace(step_limit=MAX_GAME_STEPS)
     player.reset()
     player.rng = np.random.default_rng(seed)
-    with contextlib.closing(open_watched(blueprint, seeds_for(count, _EVALUATION, seed), in_worker)) as envs:
+    with contextlib.closing(open_watched(blueprint, seeds_for(count, EVALUATION_SEEDS, seed), in_worker)) as envs:
         if trained_on is not None:
             trained_on.check_fits(envs.spaces)
-        actions = spaces.blank_action(envs.spaces.action, (count,))
-        while True:
-            step = envs.receive()
-            for episode in step.episodes:
-                scores[episode.slot].append(episode.score)
-                if episode.length == blueprint.step_limit:
-                    warnings.warn(
-                        f"A game was cut at {MAX_GAME_STEPS:,} steps. Set env.max_episode_steps.",
-                        stacklevel=2,
-                    )
-            if all(len(played) >= share for played, share in zip(scores, shares, strict=True)):
-                break
+        actions = spaces.blank_action(envs.spaces.action, (0,))
+
+        def act(step: Step) -> None:
+            nonlocal actions
+            if (more := step.slots.max() + 1 - len(actions)) > 0:
+                actions = np.concatenate([actions, spaces.blank_action(envs.spaces.action, (more,))])
             if wipe_memory:
                 step = step._replace(first=np.ones_like(step.first))
             decision = (player.predict if greedy else player.sample)(step.inputs(actions[step.slots]), step.slots)
             actions[step.slots] = decision.action
             envs.send(step.slots, decision.action)
-    returns = [score for played, share in zip(scores, shares, strict=True) for score in played[:share]]
+
+        play = _first_to_start if blueprint.is_unity else _fixed_shares
+        returns = play(envs, act, episodes, blueprint.step_limit)
     return Evaluation(float(np.mean(returns)), float(np.std(returns)), returns)
+
+
+def _fixed_shares(envs: Envs, act: Callable[[Step], None], episodes: int, limit: int | None) -> list[float]:
+    shares = [len(share) for share in np.array_split(np.arange(episodes), envs.slot_count)]
+    scores: list[list[float]] = [[] for _ in shares]
+    while True:
+        step = envs.receive()
+        for episode in step.episodes:
+            scores[episode.slot].append(_score(episode, limit))
+        if all(len(played) >= share for played, share in zip(scores, shares, strict=True)):
+            return [score for played, share in zip(scores, shares, strict=True) for score in played[:share]]
+        act(step)
+
+
+def _first_to_start(envs: Envs, act: Callable[[Step], None], episodes: int, limit: int | None) -> list[float]:
+    """For a Unity scene, where no slot is sure of another game."""
+    scores: dict[int, float] = {}  # by the order in which the games started
+    playing: dict[int, int] = {}  # for each slot, its game's place in that order
+    asked_at: dict[int, int] = {}
+    order, clock = itertools.count(), 0
+    while True:
+        step, clock = envs.receive(), clock + 1
+        for episode in step.episodes:
+            if episode.slot in playing:
+                scores[playing.pop(episode.slot)] = _score(episode, limit)
+        if len(scores) == episodes:
+            return [scores[place] for place in sorted(scores)]
+        asked_at |= dict.fromkeys(step.slots.tolist(), clock)
+        for slot in [slot for slot in playing if clock - asked_at[slot] > MAX_GAME_STEPS]:
+            warnings.warn("An agent fell silent without ending its episode, so another game counts.", stacklevel=3)
+            del playing[slot]
+        for slot in step.slots[step.first][: episodes - len(scores) - len(playing)].tolist():
+            playing[slot] = next(order)
+        act(step)
+
+
+def _score(episode: Episode, limit: int | None) -> float:
+    if episode.length == limit:
+        warnings.warn(f"A game was cut at {MAX_GAME_STEPS:,} steps. Set env.max_episode_steps.", stacklevel=4)
+    return episode.score

@@ -12,6 +12,8 @@ from parlzoo import env_names, sources
 from parlzoo.config.defaults import ALGORITHMS, Kind, Values, defaults, merge
 from parlzoo.config.reading import Key, Layer
 from parlzoo.config.schema import ATARI_KEYS, BUILT_IN_MODEL_KEYS, SECTIONS, Config, EnvConfig, Section
+from parlzoo.config.trainer_files import TrainerFile, is_trainer_file
+from parlzoo.config.unity import unity_conflicts
 from parlzoo.errors import ConfigError, UserError, suggest
 
 _MAX_SHOWN = 40
@@ -21,6 +23,7 @@ _ATARI_KWARGS = ("full_action_space", "noop_max", "use_fire_reset")
 def resolve(layers: Sequence[Layer], kind: Kind = "vector") -> Config:
     """Later layers win. `kind` picks the defaults for an environment that is not an Atari game."""
     problems = [problem for layer in layers for problem in layer.problems]
+    layers = _translate(layers, kind, problems)
     checked = [(_check(layer, problems), _overrides(layer, problems)) for layer in layers]
     name = merge({"env": {"name": EnvConfig().name}}, *(layer.values for layer, _ in checked))["env"]["name"]
     env = _parse_env(name, [layer for layer, _ in checked], problems)
@@ -51,6 +54,19 @@ def resolve(layers: Sequence[Layer], kind: Kind = "vector") -> Config:
     return _fill_in(config, given)
 
 
+def _translate(layers: Sequence[Layer], kind: Kind, problems: list[str]) -> Sequence[Layer]:
+    """The layers, with ML-Agents' trainer files in parlzoo's own keys."""
+    if not any(map(is_trainer_file, layers)):
+        return layers
+    plain = [{} if is_trainer_file(layer) else _check(layer, []).values for layer in layers]
+    return [
+        TrainerFile(layer).translate(merge(*plain[:index]), merge(*plain[index:]), kind, problems)
+        if is_trainer_file(layer)
+        else layer
+        for index, layer in enumerate(layers)
+    ]
+
+
 def _fill_in(config: Config, given: Values) -> Config:
     """Make the defaults fit the keys that were given."""
     algorithm = config.algorithm
@@ -58,6 +74,8 @@ def _fill_in(config: Config, given: Values) -> Config:
     if "minibatches" not in given.get("algorithm", {}):
         update["minibatches"] = min(algorithm.minibatches, config.batch_steps // algorithm.length)
     count = config.actors.count and math.gcd(config.actors.count, config.env.num_envs)
+    if config.env.name == env_names.UNITY_EDITOR:  # its one connection serves evaluation too, so it stays here
+        count = 0
     actors = config.actors.model_copy(update={"count": count})
     return config.model_copy(update={"algorithm": algorithm.model_copy(update=update), "actors": actors})
 
@@ -84,7 +102,7 @@ def _check(layer: Layer, problems: list[str]) -> Layer:
     holders = [*(values.get(section, {}) for section in SECTIONS), *values.get("env", {}).get("wrappers", [])]
     for holder, key in [*((holder, "source") for holder in holders), (values.get("env", {}), "name")]:
         if holder.get(key):
-            holder[key] = sources.anchor(holder[key].strip(), layer.folder)
+            holder[key] = (env_names.anchor if key == "name" else sources.anchor)(holder[key].strip(), layer.folder)
     return dataclasses.replace(layer, values=values)
 
 
@@ -100,7 +118,7 @@ def _overrides(layer: Layer, problems: list[str]) -> list[tuple[str, Layer]]:
             break
         block = _check(dataclasses.replace(layer, values=values or {}, prefix=("overrides", str(name))), problems)
         try:
-            target = env_names.parse(sources.anchor(str(name), layer.folder)).name
+            target = env_names.parse(env_names.anchor(str(name), layer.folder)).name
         except UserError as error:
             problems.append(block.describe((), f"is wrong. {error}"))
             continue
@@ -123,6 +141,8 @@ def _parse_env(name: str, layers: list[Layer], problems: list[str]) -> env_names
 def _blame(layers: list[Layer], key: Key, problem: str) -> str:
     for layer in reversed(layers):
         if key[1] in layer.values.get(key[0], {}):
+            if key[1] == "kwargs" and key[2:] and key[2] not in layer.values[key[0]]["kwargs"]:
+                continue  # they merge key by key
             return layer.describe(key, problem)
     return Layer("the defaults", {}).describe(key, problem)
 
@@ -192,6 +212,8 @@ def _conflicts(config: Config, given: Values, env: env_names.EnvName | None) -> 
             yield place, f"is wrong. There is no file {file}. Check the path."
     if env is not None:
         yield from _env_conflicts(config.env, given.get("env", {}), env)
+    if env is not None and env.family == "unity":
+        yield from unity_conflicts(config.env, given.get("actors", {}).get("count", 0))
 
 
 def _env_conflicts(config: EnvConfig, given: Values, env: env_names.EnvName) -> Iterator[tuple[Key, str]]:

@@ -18,6 +18,7 @@ from parlzoo.envs.atari import AtariEnv, AtariEnvs
 from parlzoo.envs.base import Envs, Step
 from parlzoo.envs.bsuite import BsuiteEnv, BsuiteEnvs
 from parlzoo.envs.gym import GymEnvs
+from parlzoo.envs.unity import UnityEnv, UnityEnvs, open_scene
 from parlzoo.errors import UserError, summarize
 from parlzoo.heartbeat import Heartbeat, Phase
 from parlzoo.workers import Worker, wait
@@ -36,6 +37,8 @@ class Blueprint(NamedTuple):
         name = config.name
         if factory is None and env_names.parse(name).rom:
             return cls(config, None)
+        if factory is None and env_names.is_unity(name):
+            return cls(config, UnityEnv)
         if name.startswith(bsuite_ids.PREFIX):
             factory = functools.partial(BsuiteEnv, name)
         # A worker has not run the script that registered an id, so it gets the spec itself.
@@ -51,12 +54,19 @@ class Blueprint(NamedTuple):
         return self.config.name.startswith(bsuite_ids.PREFIX)
 
     @property
+    def is_unity(self) -> bool:
+        return self.factory is UnityEnv
+
+    @property
     def timeouts(self) -> dict[Phase, float]:
         return {Phase.STARTING: self.config.startup_timeout, Phase.STEPPING: self.config.timeout}
 
     def make(self) -> gymnasium.Env:
         if self.is_atari:
             return AtariEnv(self.config)
+        if self.is_unity:
+            limit = self.config.max_episode_steps
+            return TimeLimit(UnityEnv(self.config), limit) if limit else UnityEnv(self.config)
         env = self._make_bare()
         for source, wrapper in zip(self.wrappers, self.config.wrappers, strict=True):
             env = _call(sources.load(source), "env.wrappers", env, **wrapper.kwargs)
@@ -98,6 +108,9 @@ def open_envs(blueprint: Blueprint, seeds: Sequence[int], heartbeat: Heartbeat |
         return AtariEnvs(blueprint.config, seeds)
     if blueprint.is_bsuite:
         return BsuiteEnvs(blueprint.config, seeds)
+    if blueprint.is_unity:
+        limit = blueprint.config.max_episode_steps or blueprint.step_limit
+        return UnityEnvs(open_scene(blueprint.config, seeds[0], heartbeat), len(seeds), limit)
     if heartbeat is not None:  # in a worker, whose global generators are ours: some environments draw from them
         random.seed(seeds[0])
         np.random.seed(seeds[0])
@@ -107,7 +120,7 @@ def open_envs(blueprint: Blueprint, seeds: Sequence[int], heartbeat: Heartbeat |
 def open_watched(blueprint: Blueprint, seeds: Sequence[int], in_worker: bool = True) -> Envs:
     """Like `open_envs`, but code that could hang or crash runs in a worker, under the time-outs."""
     built_in = blueprint.config.name in env_names.BUILT_IN and not blueprint.wrappers
-    trusted = built_in or blueprint.is_atari or blueprint.is_bsuite
+    trusted = built_in or blueprint.is_atari or blueprint.is_bsuite or blueprint.is_unity  # it watches its own
     return _InWorker(blueprint, seeds) if in_worker and not trusted else open_envs(blueprint, seeds)
 
 

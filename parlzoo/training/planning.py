@@ -1,6 +1,7 @@
 """Everything that can be checked before a run starts: its config, its environment, its model and its size."""
 
 import contextlib
+import logging
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,8 +11,10 @@ import psutil
 from gymnasium.spaces import Box, Dict
 
 from parlzoo import sources, spaces, tree
-from parlzoo.config import Config, Kind, Layer, resolve
+from parlzoo.config import Config, Kind, Layer, layer_from_pairs, resolve
+from parlzoo.config.trainer_files import TrainerFile, is_trainer_file
 from parlzoo.envs import Blueprint, read_spaces
+from parlzoo.envs.unity import open_scene
 from parlzoo.errors import ConfigError
 
 _GB = 2**30
@@ -23,6 +26,7 @@ _ACTIVATION_BYTES = {"small": 90, "nature": 70, "resnet": 400, "mlp": 12}  # for
 # What a checkpoint's weights, optimizer and curves depend on. Any other key may change when a run resumes.
 _FIXED = ("seed", "model", "env", "algorithm.name", "algorithm.optimizer")
 _FREE = ("env.num_envs", "env.timeout", "env.startup_timeout")
+_log = logging.getLogger("parlzoo")
 
 
 def plan(layers: Sequence[Layer], env: Callable[..., Any] | None = None) -> tuple[Config, Blueprint, spaces.Spaces]:
@@ -32,11 +36,26 @@ def plan(layers: Sequence[Layer], env: Callable[..., Any] | None = None) -> tupl
     pixels = config.env.frame_stack * config.env.image_size**2 if blueprint.is_atari else 0
     origin = ", ".join(dict.fromkeys(layer.origin for layer in layers if layer.values)) or "the defaults"
     refuse_oversized(config, pixels, blueprint, origin)
-    its_spaces = read_spaces(blueprint, in_worker=config.actors.count > 0)
+    files = [TrainerFile(layer) for layer in layers if is_trainer_file(layer)]
+    if blueprint.is_unity:
+        its_spaces, behavior = _survey(config, [name for file in files for name in file.behaviors])
+        layers = [*layers, layer_from_pairs("the scene", {"env.kwargs.behavior": behavior})]
+    else:
+        its_spaces = read_spaces(blueprint, in_worker=config.actors.count > 0)
     config = resolve(layers, _kind(its_spaces))
+    for remark in (remark for file in files for remark in file.remarks(config.env.model_dump())):
+        _log.warning("%s", remark)
     blank = tree.leaves(spaces.blank_observation(its_spaces.observation, ()))
     refuse_oversized(config, sum(leaf.nbytes for leaf in blank), blueprint, origin)
     return config, blueprint._replace(config=config.env), its_spaces
+
+
+def _survey(config: Config, preferred: list[str]) -> tuple[spaces.Spaces, str | None]:
+    """A Unity scene's spaces, and the behaviour to train, on which a trainer file's settings depend."""
+    with contextlib.closing(open_scene(config.env, config.seed % 2**31, preferred=preferred)) as scene:
+        if scene.others:
+            _log.warning("Training %s. The agents of %s get idle actions.", scene.behavior, ", ".join(scene.others))
+        return scene.spaces, scene.behavior
 
 
 def refuse_oversized(config: Config, observation_bytes: int, blueprint: Blueprint, origin: str) -> None:

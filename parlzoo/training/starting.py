@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from parlzoo import sources, storage
 from parlzoo.config import ALGORITHMS, Config, Layer, layer_from_pairs, read_file, resolve
 from parlzoo.envs import Blueprint
+from parlzoo.envs.unity import one_play
 from parlzoo.errors import UserError
 from parlzoo.parl_weights import read_parl_weights
 from parlzoo.runs import Run, checkpoints, find_checkpoint, folder
@@ -132,7 +133,7 @@ class Request:
 
     def start(self, callbacks: Sequence[Callback]) -> Run:
         sources.refuse_during_import()
-        with contextlib.ExitStack() as stack:
+        with one_play(), contextlib.ExitStack() as stack:
             run = None if self.run_id is None else folder.locate(self.runs_dir, self.run_id)
             held = run is not None and run.path.exists()
             if run is not None and held:  # at once, so that a second trainer hears of the first
@@ -209,7 +210,8 @@ class Request:
             raise UserError(f"{run.path} already holds a run. Add --resume to go on with it, or --force to replace it.")
 
     def _new_run(self, config: Config) -> Run:
-        env = re.sub(r"\W+", "-", config.env.name.rpartition(":")[2]).strip("-")[:40]
+        env = re.sub(r"^unity/.*[\\/]", "unity/", config.env.name).rpartition(":")[2]
+        env = re.sub(r"\W+", "-", env).strip("-")[:40]
         name = f"{config.algorithm.name}-{env}-{time.strftime('%Y%m%d-%H%M%S')}"
         for attempt in itertools.count(1):
             run = folder.locate(self.runs_dir, name if attempt == 1 else f"{name}-{attempt}")
