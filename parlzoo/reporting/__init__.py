@@ -1,0 +1,5 @@
+"""Reports on many runs: tables, learning curves and what to beware of. Nothing here needs Paddle."""
+
+from parlzoo.reporting.assembling import report
+
+__all__ = ["report"]

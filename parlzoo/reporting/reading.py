@@ -1,0 +1,164 @@
+"""Finds the runs in some folders, and reads what a report needs of each."""
+
+import functools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from parlzoo import bsuite_ids, env_names
+from parlzoo.config import Config, read_file
+from parlzoo.config.reading import MAX_BYTES
+from parlzoo.errors import UserError
+from parlzoo.runs import Run, checkpoints, folder
+from parlzoo.training.tally import RECENT_GAMES
+
+MAX_DEPTH = 4
+EVALUATION, TRAINING = "final evaluation", "last training games"
+_CURVE = "episode/return_mean"
+_LARGEST = 1e100  # so that no sum or square overflows
+
+
+class Score(NamedTuple):
+    value: float
+    source: str
+    games: int
+
+
+@dataclass(eq=False)
+class Entry:
+    """One run in a report."""
+
+    run: Run
+    name: str
+    config: Config
+    versions: dict[str, str]
+    rom: str | None
+    step: int
+    score: Score | None
+    curve: np.ndarray  # [2, N]: steps and scores
+    status: str  # finished, unfinished, no score or repeated seed
+
+    @property
+    def env(self) -> str:
+        return self.config.env.name
+
+    @property
+    def is_bsuite(self) -> bool:
+        return self.env.startswith(bsuite_ids.PREFIX)
+
+    @property
+    def counted(self) -> bool:
+        return self.status == "finished"
+
+
+def read_all(sources: Sequence[Path]) -> tuple[list[Entry], dict[str, str]]:
+    """The runs in the order of their paths, and for each that can't be read, its name and the reason."""
+    names: dict[Path, str] = {}
+    unreadable: dict[str, str] = {}
+    for source in sources:
+        if not os.path.exists(source):  # noqa: PTH110  (pathlib raises for a name that is too long)
+            raise UserError(f"There is nothing at {source}. Give the folder of a run, or a folder of runs.")
+        found = list(_find(source, MAX_DEPTH, unreadable)) if source.is_dir() else []
+        if not found:
+            unreadable.setdefault(str(source), f"There is no run in it, down to {MAX_DEPTH} folders deep.")
+        for path in found:
+            names.setdefault(path.resolve(), str(path))  # a run that is named twice is one run
+    entries = []
+    for path, name in sorted(names.items()):
+        try:
+            entries.append(_read(Run(path), name))
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            unreadable[name] = str(error) if isinstance(error, UserError | OSError) else "Its files are damaged."
+    if not entries:
+        reasons = "".join(f"\n{name}: {reason}" for name, reason in list(unreadable.items())[:10])
+        raise UserError(f"There is no run to report on. Give the folder of a run, or a folder of runs.{reasons}")
+    return entries, unreadable
+
+
+def _find(path: Path, depth: int, unreadable: dict[str, str]) -> Iterator[Path]:
+    try:
+        children = sorted(path.iterdir())
+        if path / folder.METRICS in children or checkpoints.all_in(path):
+            yield path
+            return
+        folders = [child for child in children if depth and child.is_dir() and not child.name.startswith(".")]
+        inside = [run for child in folders for run in _find(child, depth - 1, unreadable)]
+        # A folder of runs may have a config or a lock too. With no run inside, it is one that failed at its start.
+        began = not inside and (path / folder.LOCK in children or folder.is_ours(Run(path)))
+        yield from [path] if began else inside
+    except OSError as error:
+        unreadable[str(path)] = f"{error.strerror}."
+
+
+def _read(run: Run, name: str) -> Entry:
+    config, versions = _read_config(run.path / folder.CONFIG)
+    lines = {int(line["step"]): line for line in map(_numbers, run.metrics()) if "step" in line}
+    step = max(lines, default=0)
+    saved = max(map(checkpoints.step_of, checkpoints.all_in(run.path)), default=0)
+    # A log that goes past the last checkpoint belongs to a run that is being trained further.
+    finished = run.finished and step <= saved
+    if finished and step < saved:
+        raise UserError(f"{folder.METRICS} ends at step {step:,}, but the run went on to step {saved:,}.")
+    score = _score(lines.get(step, {}), config, finished)
+    points = [(at, line[_CURVE]) for at, line in sorted(lines.items()) if _CURVE in line]
+    status = "unfinished" if not finished else "no score" if score is None else "finished"
+    curve = np.array(points, float).reshape(-1, 2).T
+    return Entry(run, name, config, versions, _rom(config.env.name), step, score, curve, status)
+
+
+def _read_config(path: Path) -> tuple[Config, dict[str, str]]:
+    if not path.is_file():
+        raise UserError(f"It has no {path.name}.")
+    values = _read_quickly(path) or read_file(path).values
+    versions = values.pop("versions", None)
+    if not isinstance(versions, dict) or "parlzoo" not in versions:
+        raise UserError(f"Its {path.name} is cut short, or parlzoo did not write it.")
+    try:
+        return Config.model_validate(values), {str(package): str(version) for package, version in versions.items()}
+    except ValidationError as invalid:
+        key = ".".join(map(str, invalid.errors()[0]["loc"]))
+        raise UserError(f"In its {path.name}, {key} is wrong, or comes from a newer parlzoo.") from None
+
+
+def _read_quickly(path: Path) -> dict[str, Any] | None:
+    """Parsing YAML is slow, and a sweep's configs share most sections. Any odd file is left to `read_file`."""
+    if path.stat().st_size > MAX_BYTES or b"*" in (data := path.read_bytes()):  # an alias may expand hugely
+        return None
+    try:
+        return {key: value for text in re.split(rb"\n(?=\w)", data) for key, value in _parse(text).items()}
+    except (YAMLError, ValueError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(section: bytes) -> Any:
+    return YAML(typ="safe").load(section + b"\n")
+
+
+def _numbers(line: Any) -> dict[str, float]:
+    tags = ("step", _CURVE, "episode/count", "eval/return") if isinstance(line, dict) else ()
+    return {tag: line[tag] for tag in tags if type(line.get(tag)) in (int, float) and abs(line[tag]) < _LARGEST}
+
+
+def _score(last: dict[str, float], config: Config, finished: bool) -> Score | None:
+    """From the last line alone: an earlier evaluation is not of the final weights."""
+    if finished and "eval/return" in last:
+        return Score(float(last["eval/return"]), EVALUATION, config.run.eval_episodes)
+    if _CURVE in last:
+        return Score(float(last[_CURVE]), TRAINING, int(min(last.get("episode/count", RECENT_GAMES), RECENT_GAMES)))
+    return None
+
+
+def _rom(env: str) -> str | None:
+    try:
+        return env_names.parse(env).rom
+    except UserError:  # the user's own environment need not be on this machine
+        return None

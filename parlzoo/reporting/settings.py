@@ -1,0 +1,80 @@
+"""A config as the flat settings that can change a run's result, for comparing and naming runs."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from parlzoo.config import Config, Kind, layer_from_pairs, resolve
+from parlzoo.errors import UserError
+from parlzoo.reporting.reading import Entry
+
+Settings = dict[str, str]
+
+UNSET = "unset"
+_NO_EFFECT = (
+    "seed",
+    "device",
+    "run",
+    "env.name",
+    "env.timeout",
+    "env.startup_timeout",
+    "actors.address",
+    "actors.files",
+)
+_READ_ONLY_BY = {"algorithm.clip_range": "ppo", "algorithm.clip_rho": "impala", "algorithm.clip_pg_rho": "impala"}
+_SEQUENCE, _ROLLOUT = "algorithm.sequence_length", "algorithm.rollout_length"
+
+
+def settings_of(config: Config) -> Settings:
+    values, algorithm = config.to_json(), config.algorithm
+    values["model"].setdefault("source", None)
+    values["algorithm"]["sequence_length"] = algorithm.length
+    unread = [key for key, reader in _READ_ONLY_BY.items() if reader != algorithm.name and not algorithm.source]
+    return {key: text for key, text in _flatten(values, "").items() if key not in unread}
+
+
+def _flatten(values: dict[str, Any], prefix: str) -> Settings:
+    flat: Settings = {}
+    for name, value in values.items():
+        key = prefix + name
+        if key in _NO_EFFECT:
+            continue
+        if isinstance(value, dict) and "kwargs" not in prefix:
+            flat |= _flatten(value, f"{key}.")
+        elif isinstance(value, str) and "kwargs" not in prefix:  # among kwargs, "10" is not 10
+            flat[key] = value
+        else:
+            flat[key] = json.dumps(value, ensure_ascii=False, sort_keys=True)
+    return flat
+
+
+def defaults_for(entries: Sequence[Entry]) -> Settings:
+    """The default settings of some runs, which share an algorithm and an environment."""
+    first = entries[0]
+
+    def defaults(env: str, kind: Kind) -> Settings:
+        pairs = {"algorithm.name": first.config.algorithm.name, "env.name": env}
+        try:
+            return settings_of(resolve([layer_from_pairs("the report", pairs)], kind))
+        except UserError:  # a name from a newer parlzoo
+            return {}
+
+    if first.rom or first.is_bsuite:
+        return defaults(first.env, "vector")
+    # Only starting the environment would tell its kind, so take the kind whose defaults the runs are nearest to.
+    kinds: tuple[Kind, ...] = ("vector", "continuous", "image")
+    used = [settings_of(entry.config).items() for entry in entries]
+    return max((defaults("CueRecall", kind) for kind in kinds), key=lambda d: sum(len(d.items() & u) for u in used))
+
+
+def differing(all_settings: Iterable[Settings]) -> list[str]:
+    """The keys that have several values, apart from those that only follow from another."""
+    each = list(all_settings)
+    keys = []
+    for key in dict.fromkeys(key for settings in each for key in settings):
+        # One algorithm or model lacks the keys of another, whereas an argument that is left out is a choice.
+        if len({settings.get(key, UNSET) for settings in each if key in settings or ".kwargs." in key}) > 1:
+            keys.append(key)
+    if _SEQUENCE in keys and all(settings[_SEQUENCE] == settings[_ROLLOUT] for settings in each):
+        keys.remove(_SEQUENCE)
+    return keys
