@@ -70,6 +70,13 @@ def test_any_kernel_stride_and_padding(first, second, height, width, count, bias
     assert_tuned_equals_plain(stack, np.random.default_rng(0).normal(size=(count, 2, height, width)).astype(np.float32))
 
 
+@pytest.mark.parametrize("stride", [2, 3, 4, 8])
+def test_pixels_that_are_only_scaled_move_as_bytes(stride):
+    with seeded(0):
+        stack = nn.Sequential(layers.Scale(1 / 255), nn.Conv2D(3, 5, 2 * stride, stride), nn.Tanh())
+    assert_tuned_equals_plain(stack, np.random.default_rng(0).integers(256, size=(3, 3, 24, 48), dtype=np.uint8))
+
+
 def test_other_layers_and_hooks_run_as_they_are(tuned_runs):
     hooked, shared = nn.Conv2D(4, 4, 1), nn.Tanh()
     hooked.register_forward_post_hook(lambda layer, inputs, output: output * 2)

@@ -15,6 +15,7 @@ from paddle import Tensor, nn
 from paddle.nn import functional
 
 from parlzoo.layers.kernels.parallel import map_rows
+from parlzoo.layers.preprocess import Scale
 
 _CHUNK_FLOATS = 1 << 21  # the most that a chunk's first unfolded input may hold
 
@@ -33,6 +34,9 @@ def run(layers: list[nn.Layer], x: Tensor) -> Tensor:
     channels, height, width = x.shape[1:]
     # Squares of this side are always read together, so each can become one pixel with more channels.
     block = math.gcd(kernel, stride, height + 2 * padding, width + 2 * padding)
+    # Scaling by a constant doesn't mind the order of the pixels, so they can be moved while they are small.
+    only_scaled = all(isinstance(layer, Scale) for layer in layers[: layers.index(first)])
+    as_bytes = only_scaled and x.dtype == paddle.uint8 and block in (2, 4, 8) and not padding
     weights = []
     for layer in convolutions:
         bias = paddle.zeros(layer.weight.shape[:1]) if layer.bias is None else layer.bias
@@ -40,10 +44,11 @@ def run(layers: list[nn.Layer], x: Tensor) -> Tensor:
 
     def run_chunk(x: Tensor, weights: Sequence[Tensor]) -> Tensor:
         remaining = iter(weights)
+        x = _bytes_to_blocks(x, block) if as_bytes else x
         x = x if x.dtype == paddle.float32 else x.astype("float32")
         for layer in layers:
             if layer is first:
-                x = _to_blocks(functional.pad(x, [padding] * 4) if padding else x, block)
+                x = x if as_bytes else _to_blocks(functional.pad(x, [padding] * 4) if padding else x, block)
                 x = _convolve(x, next(remaining), next(remaining), kernel // block, stride // block, 0)
             elif isinstance(layer, nn.Conv2D):
                 geometry = (layer._kernel_size[0], layer._stride[0], layer._padding)
@@ -62,9 +67,9 @@ def _convolve(x: Tensor, matrix: Tensor, bias: Tensor, kernel: int, stride: int,
     count, height, width, channels = x.shape
     joined = math.gcd(kernel, stride, width)  # neighbours that are always read together make a longer row
     index = _patch_index(count, height, width, kernel, stride, joined)
-    patches = functional.embedding(index, x.reshape([-1, joined * channels])).reshape([-1, matrix.shape[1]])
+    patches = functional.embedding(index, x.reshape([-1, joined * channels])).reshape([-1, matrix.shape[0]])
     # A column of ones adds the bias: the gradient of a broadcast add is several times slower.
-    y = paddle.matmul(patches, matrix, transpose_y=True).add_(paddle.matmul(_ones(patches.shape[0]), bias))
+    y = paddle.matmul(patches, matrix).add_(paddle.matmul(_ones(patches.shape[0]), bias))
     return y.reshape([count, (height - kernel) // stride + 1, (width - kernel) // stride + 1, -1])
 
 
@@ -78,9 +83,20 @@ def _to_blocks(x: Tensor, block: int) -> Tensor:
     return rows.reshape([count, height // block, width // block, -1])
 
 
+def _bytes_to_blocks(x: Tensor, block: int) -> Tensor:
+    """`_to_blocks` for uint8, where each row of a block moves as one integer."""
+    count, channels, height, width = x.shape
+    rows = np.ascontiguousarray(x.numpy()).view(f"u{block}").reshape(count, channels, -1, block, width // block)
+    blocks = np.ascontiguousarray(rows.transpose(0, 2, 4, 1, 3))
+    return _constant(blocks.view(np.uint8).reshape(count, height // block, width // block, -1))
+
+
 def _as_matrix(weight: Tensor, block: int) -> Tensor:
-    """One row for each output channel, in the order in which patches are unfolded."""
-    return _to_blocks(weight, block).reshape([weight.shape[0], -1])
+    """One column for each output channel, in the order in which patches are unfolded."""
+    outputs, channels = weight.shape[:2]
+    if block == 1:
+        return weight.reshape([outputs, channels, -1]).transpose([2, 1, 0]).reshape([-1, outputs])
+    return _to_blocks(weight, block).reshape([outputs, -1]).t().flatten().reshape([-1, outputs])  # not a view
 
 
 def _channels_first(x: Tensor) -> Tensor:
