@@ -79,7 +79,7 @@ def parse(name: str) -> EnvName:
     for task in BUILT_IN:
         if _squash(task) == _squash(name):
             return EnvName(task)
-    if sources.is_file(name) and not Path(file := name.rpartition(":")[0]).is_file():
+    if sources.is_file(name) and not sources.locate(file := name.rpartition(":")[0]).is_file():
         raise UserError(f"There is no file {file}. Check the path.")
     if ":" in name or name in gymnasium.registry:
         return EnvName(name)

@@ -18,6 +18,7 @@ import cloudpickle
 from parlzoo.errors import UserError, suggest, summarize
 
 Source = str | Callable[..., Any]
+MIRROR = "PARLZOO_MIRROR"  # set on a Ray node to the folder that holds its copies of the user's files
 _SCRIPT = "__main__"
 _importing: ContextVar[Path | None] = ContextVar("parlzoo_importing", default=None)
 
@@ -32,6 +33,14 @@ def is_file(source: str) -> bool:
     return source.rpartition(":")[0].endswith(".py")
 
 
+def locate(path: str | Path) -> Path:
+    """Where this machine keeps the user's file or folder."""
+    path, mirror = Path(path), os.environ.get(MIRROR)
+    if mirror and path.is_absolute() and (copy := Path(mirror, *path.resolve().parts[1:])).exists():
+        return copy
+    return path
+
+
 def anchor(source: str, folder: Path) -> str:
     """The source with an absolute path, looked for in `folder` and then in the working directory."""
     if not is_file(source):
@@ -39,7 +48,7 @@ def anchor(source: str, folder: Path) -> str:
     file, _, name = source.rpartition(":")
     for base in (folder, Path()):
         path = base / os.path.expanduser(file)  # noqa: PTH111  (pathlib raises for an unknown user)
-        if path.is_file():
+        if locate(path).is_file():
             return f"{path.resolve()}:{name}"
     return source
 
@@ -55,7 +64,7 @@ def load(source: Source) -> Any:
         raise UserError(f"{name} was defined in a script, a notebook or a function, so it can't be imported.")
     code = _snapshot(source).code if is_file(source) else None
     try:
-        module = importlib.import_module(home) if code is None else _import_file(Path(home).resolve(), code)
+        module = importlib.import_module(home) if code is None else _import_file(locate(home).resolve(), code)
     except (Exception, SystemExit) as error:
         raise UserError(f"Importing {home} failed: {summarize(error)}") from error
     try:
@@ -98,9 +107,9 @@ def _snapshot(source: str) -> _Snapshot:
     if isinstance(source, _Snapshot):
         return source
     file, snapshot = source.rpartition(":")[0], _Snapshot(source)
-    if not Path(file).is_file():
+    if not locate(file).is_file():
         raise UserError(f"There is no file {file}. Check the path in {source!r}.")
-    snapshot.code = Path(file).read_bytes()
+    snapshot.code = locate(file).read_bytes()
     return snapshot
 
 

@@ -16,7 +16,7 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import psutil
 
@@ -38,12 +38,21 @@ _PR_SET_PDEATHSIG = 1
 class WorkerDiedError(TrainingError):
     """A worker's process ended without a word."""
 
-    def __init__(self, worker: "Worker", status: int) -> None:
-        killed = status < 0 and signal.Signals(-status).name in ("SIGKILL", "SIGTERM")
-        how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-        hint = "If nobody killed it, memory may have run out." if killed else "Its own output, above, may say why."
-        super().__init__(f"{worker.name} {how}. {hint}")
-        self.worker, self.killed_from_outside = worker, killed
+    def __init__(self, worker: "AnyWorker", message: str, killed_from_outside: bool) -> None:
+        super().__init__(message)
+        self.worker, self.killed_from_outside = worker, killed_from_outside
+
+
+class AnyWorker(Protocol):
+    """What a worker on this machine and one on a Ray node both offer."""
+
+    name: str
+    inbox: queue.Queue
+
+    def host(self, factory: Callable[..., Any], *arguments: Any) -> None: ...
+    def send(self, method: str, *arguments: Any) -> None: ...
+    def close(self, grace: float = ...) -> None: ...
+    def watch(self) -> None: ...
 
 
 class Worker:
@@ -118,13 +127,7 @@ class Worker:
 
     def _write(self, message: Any) -> None:
         assert self.process.stdin is not None
-        try:
-            data = sources.pack(message)
-        except (pickle.PicklingError, TypeError) as error:
-            raise UserError(
-                f"A model, an environment or a class can't be sent to {self.name}: {summarize(error)}\n"
-                "Keep tensors, locks and open files out of its globals, or set actors.count to 0."
-            ) from None
+        data = pack_for(self.name, message)
         with contextlib.suppress(OSError):  # a dead worker is reported by its listener
             self.process.stdin.write(data)
             self.process.stdin.flush()
@@ -137,18 +140,35 @@ class Worker:
         except Exception as error:  # unreported, it would leave `wait` waiting for good
             self.inbox.put((self, "failure", f"its answer can't be read. {summarize(error)}"))
         else:
-            self.inbox.put((self, "died", None))
+            self.inbox.put((self, "error", self._death(self.process.wait())))
+
+    def _death(self, status: int) -> WorkerDiedError:
+        killed = status < 0 and signal.Signals(-status).name in ("SIGKILL", "SIGTERM")
+        how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        hint = "If nobody killed it, memory may have run out." if killed else "Its own output, above, may say why."
+        return WorkerDiedError(self, f"{self.name} {how}. {hint}", killed)
 
 
-def close_all(workers: Sequence[Worker]) -> None:
+def pack_for(name: str, message: Any) -> bytes:
+    try:
+        return sources.pack(message)
+    except (pickle.PicklingError, TypeError) as error:
+        raise UserError(
+            f"A model, an environment or a class can't be sent to {name}: {summarize(error)}\n"
+            "Keep tensors, locks and open files out of its globals, or set actors.count to 0."
+        ) from None
+
+
+def close_all(workers: Sequence[AnyWorker]) -> None:
     """Side by side, so that hung workers share one period of grace."""
     with ThreadPoolExecutor(len(workers) or 1) as pool:
-        list(pool.map(Worker.close, workers))
+        list(pool.map(lambda worker: worker.close(), workers))
 
 
-def wait(workers: Sequence[Worker]) -> tuple[Worker, Any]:
+def wait(workers: Sequence[AnyWorker], meanwhile: Callable[[], None] = lambda: None) -> tuple[AnyWorker, Any]:
     """The next result from any of these workers, which share an inbox. Raises what went wrong in one."""
     while True:
+        meanwhile()
         try:
             worker, kind, value = workers[0].inbox.get(timeout=_POLL_SECONDS)
         except queue.Empty:
@@ -159,8 +179,8 @@ def wait(workers: Sequence[Worker]) -> tuple[Worker, Any]:
             continue
         if kind == "result":
             return worker, value
-        if kind == "died":
-            raise WorkerDiedError(worker, worker.process.wait())
+        if kind == "error":
+            raise value
         raise (UserError if kind == "mistake" else TrainingError)(f"{worker.name}: {value}")
 
 

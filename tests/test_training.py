@@ -96,6 +96,17 @@ def test_the_same_seed_gives_the_same_weights(train, algo):
     assert not np.array_equal(one["head.value.weight"], other["head.value.weight"])
 
 
+@pytest.mark.parametrize("actors", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_collecting_ahead_is_one_update_behind_and_repeats(train, actors):
+    ahead = {"algorithm.collect_ahead": True, "run.log_interval": 1}
+    run = train({**ahead, "actors.count": actors}, algo="ppo")
+    assert [line["train/policy_lag"] for line in run.metrics()] == [0, 1, 1]
+    tree.apply(np.testing.assert_array_equal, weights(run), weights(train(ahead, algo="ppo")))
+    assert not np.array_equal(*(weights(each)["head.value.weight"] for each in (run, train(algo="ppo"))))
+    with pytest.raises(parlzoo.ConfigError, match="is for PPO"):
+        train(ahead, algo="a2c")
+
+
 @pytest.mark.parametrize("algo", ["impala", "a2c", "ppo"])
 @pytest.mark.parametrize("kind", ACTIONS)
 def test_the_built_in_model_trains_on_every_space(train, algo, kind):

@@ -8,10 +8,19 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import parlzoo
-from parlzoo.cli import check, doctor, evaluate, export, play, train
+from parlzoo.cli import check, doctor, evaluate, export, play, report, sweep, train
 from parlzoo.errors import TrainingError, UserError
 
-COMMANDS = {"train": train, "eval": evaluate, "play": play, "export": export, "check": check, "doctor": doctor}
+COMMANDS = {
+    "train": train,
+    "eval": evaluate,
+    "play": play,
+    "export": export,
+    "check": check,
+    "sweep": sweep,
+    "report": report,
+    "doctor": doctor,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

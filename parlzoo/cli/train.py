@@ -6,14 +6,15 @@ import json
 import sys
 from pathlib import Path
 
-from parlzoo.config import read_assignment, read_file
+from parlzoo.config import Layer, read_assignment, read_file
 from parlzoo.training.progress import ProgressDisplay
 from parlzoo.training.starting import Request
 
-ENV_HELP = "an Atari game, a Gymnasium id, CueRecall, or FILE.py:FACTORY (default: Pong)"
+ENV_HELP = "an Atari game, a Gymnasium id, CueRecall, FILE.py:FACTORY, bsuite/ID or unity/PATH (default: Pong)"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_setting_arguments(parser: argparse.ArgumentParser) -> None:
+    """The flags that `sweep` takes too."""
     add = parser.add_argument
     add("config", nargs="?", type=Path, metavar="CONFIG.yaml", help="settings; the flags win over it")
     add("--algo", help="impala (default), a2c, ppo, or FILE.py:CLASS")
@@ -25,6 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", metavar="auto|cpu|gpu[:N]")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="any config key; may be repeated")
     add("--runs-dir", type=Path, default=Path("runs"), help="default: runs")
+    add(
+        "--init-from", type=Path, metavar="SOURCE", help="first weights: a run, a checkpoint, a zoo name or PARL's file"
+    )
+    add("--dry-run", action="store_true", help="check everything, and print the resolved config as JSON")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_setting_arguments(parser)
+    add = parser.add_argument
     add("--run-id", help="the run's folder name (default: algorithm, environment and time)")
     add(
         "--resume",
@@ -35,8 +45,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="go on with a run: its id or its folder",
     )
     add("--force", action="store_true", help="replace a run that exists")
-    add("--init-from", type=Path, metavar="SOURCE", help="start from a run's, a checkpoint's or PARL's weights")
-    add("--dry-run", action="store_true", help="check everything, and print the resolved config as JSON")
+
+
+def read_settings(config: Path | None, options: argparse.Namespace) -> list[Layer]:
+    request = Request([read_file(config)] if config else [], options.runs_dir)
+    flags = ("algo", "env", "model", "steps", "seed", "graph", "device")
+    request.add_flags("the flags", **{flag: getattr(options, flag) for flag in flags})
+    return [*request.layers, *map(read_assignment, options.set)]
 
 
 def run(options: argparse.Namespace) -> None:
@@ -48,11 +63,8 @@ def run(options: argparse.Namespace) -> None:
             runs_dir, run_id = Path(word).parent, Path(word).name
         else:
             run_id = word
-    layers = [read_file(config)] if config else []
+    layers = read_settings(config, options)
     request = Request(layers, runs_dir, run_id, bool(options.resume), options.force, options.init_from)
-    flags = ("algo", "env", "model", "steps", "seed", "graph", "device")
-    request.add_flags("the flags", **{flag: getattr(options, flag) for flag in flags})
-    request.layers += map(read_assignment, options.set)
     if options.dry_run:
         with contextlib.redirect_stdout(sys.stderr):  # the user's code may print
             recipe, _, _ = request.prepare()

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -208,7 +207,7 @@ def _conflicts(config: Config, given: Values, env: env_names.EnvName | None) -> 
     for place, source in named:
         if source and source.endswith(".py"):
             yield place, f"names no class or function. Write it as {source}:NAME."
-        elif source and sources.is_file(source) and not Path(file := source.rpartition(":")[0]).is_file():
+        elif source and sources.is_file(source) and not sources.locate(file := source.rpartition(":")[0]).is_file():
             yield place, f"is wrong. There is no file {file}. Check the path."
     if env is not None:
         yield from _env_conflicts(config.env, given.get("env", {}), env)

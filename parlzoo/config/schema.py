@@ -76,6 +76,7 @@ class AlgorithmConfig(Section):
     normalize_advantages: bool = False
     scale_values: bool = True
     clip_range: Positive = 0.2
+    collect_ahead: bool = False
     clip_rho: Positive = 1.0
     clip_pg_rho: Positive = 1.0
 
@@ -93,6 +94,8 @@ class AlgorithmConfig(Section):
         if self.burn_in and (self.burn_in > self.length or self.length == self.rollout_length):
             mend = "Set sequence_length below rollout_length, and burn_in to no more than sequence_length."
             found.append(("burn_in", f"replays the end of the sequence before, in the same rollout. {mend}"))
+        if self.collect_ahead and self.name != "ppo":
+            found.append(("collect_ahead", "is for PPO: IMPALA always does it, and A2C's loss can't. Remove it."))
         return found
 
 
@@ -101,8 +104,11 @@ class AgentConfig(Section):
 
 
 class ActorsConfig(Section):
-    count: Annotated[Whole, Field(le=256)] = 1
-    backend: Annotated[Literal["local"], Word] = "local"
+    count: Annotated[Whole, Field(le=4096)] = 1
+    backend: Annotated[Literal["local", "ray"], Word] = "local"
+    address: str | None = None
+    files: list[str] = []
+    max_lag: Annotated[Count, Field(ge=2)] = 8
 
 
 class RunConfig(Section):
@@ -135,6 +141,13 @@ class Config(Section):
         for key in BUILT_IN_MODEL_KEYS if self.model.source else ("source", "kwargs"):
             del values["model"][key]
         return values
+
+    def flat(self) -> dict[str, Any]:
+        """Every value by its dotted key."""
+        flat: dict[str, Any] = {}
+        for key, value in self.to_json().items():
+            flat |= {f"{key}.{inner}": v for inner, v in value.items()} if isinstance(value, dict) else {key: value}
+        return flat
 
 
 SECTIONS: dict[str, type[Section]] = {

@@ -1,35 +1,32 @@
-"""Actors: each has its own environments and its own copy of the agent, and collects one rollout on request.
+"""The learner's side of the actors: in this process, in local processes, or on Ray.
 
-An actor owns its block of shared memory from a request until its answer, and the learner owns it
-otherwise, so no lock is needed and none is lost when an actor is killed. With one block each, the queue
-to the learner holds at most one rollout from each actor.
+A local actor owns its block of shared memory from a request until its answer, and the learner owns it
+otherwise, so no lock is needed and none is lost when an actor is killed. An actor collects only on
+request, so the queue to the learner holds at most one rollout from each.
 """
 
+import contextlib
 import logging
 import queue
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from parlzoo import tree
+from parlzoo import cluster, tree
 from parlzoo.building import Recipe
 from parlzoo.core import Agent, Batch
-from parlzoo.envs import Blueprint, Episode, open_envs, seeds_for
+from parlzoo.core.model import Weights
+from parlzoo.envs import Blueprint, Episode, seeds_for
 from parlzoo.errors import TrainingError
-from parlzoo.heartbeat import Heartbeat
-from parlzoo.runtime import thread_count, using_threads
+from parlzoo.runtime import thread_count
 from parlzoo.shared_memory import SharedTree
-from parlzoo.training.collector import Collector, blank_batch
-from parlzoo.workers import Worker, WorkerDiedError, close_all, wait
+from parlzoo.training.actor import Actor, Rollout
+from parlzoo.training.collector import blank_batch
+from parlzoo.workers import AnyWorker, Worker, WorkerDiedError, close_all, wait
 
 MAX_RESTARTS = 5  # for each actor
-_TRAINING = 0  # keeps its seeds apart from evaluation's
+TRAINING_SEEDS = 0  # keeps them apart from evaluation's
 _log = logging.getLogger("parlzoo")
-
-
-class Report(NamedTuple):
-    episodes: list[Episode]
-    seconds: dict[str, float]
 
 
 class Experience(NamedTuple):
@@ -39,61 +36,39 @@ class Experience(NamedTuple):
     lag: float  # updates between the weights that acted and the learner's
 
 
-class Actor:
-    def __init__(
-        self,
-        recipe: Recipe,
-        blueprint: Blueprint,
-        device: str,
-        seeds: list[int],
-        shared: SharedTree,
-        heartbeat: Heartbeat | None,
-    ) -> None:
-        self._agent, self._shared = recipe.build_agent(device, seeds[0]), shared
-        algorithm = self._agent.algorithm
-        self._threads = thread_count() // (recipe.config.actors.count or 1)
-        with using_threads(self._threads):
-            self._envs = open_envs(blueprint, seeds[1:], heartbeat)
-        self._collector = Collector(self._envs, self._agent, algorithm.config.rollout_length, algorithm.state_stride)
-
-    def collect(self) -> Report:
-        weights, batch = self._shared.read()
-        self._agent.set_weights(weights)
-        with using_threads(self._threads):
-            _, episodes = self._collector.collect(batch)
-        return Report(episodes, dict(self._collector.seconds))
-
-    def close(self) -> None:
-        self._envs.close()
-
-
 class Actors:
-    """The learner's side. With `actors.count: 0` the one actor lives in this process, and gives the same results."""
+    """With `actors.count: 0` the one actor lives in this process. Where an actor lives changes none of its results."""
 
     def __init__(self, recipe: Recipe, blueprint: Blueprint, agent: Agent) -> None:
-        config, algorithm = recipe.config, agent.algorithm
-        self._recipe, self._blueprint, self._agent = recipe, blueprint, agent
-        count = config.actors.count or 1
-        self._slots = config.env.num_envs // count
-        steps, state = config.algorithm.rollout_length, agent.initial_state(1)
-        example = (
-            agent.get_weights(),
-            blank_batch(recipe.spaces, state, steps, self._slots, algorithm.state_stride),
-        )
-        self._shared = [SharedTree(example) for _ in range(count)]
+        config = recipe.config
+        self._recipe, self._blueprint, self._agent, self._settings = recipe, blueprint, agent, config.actors
+        self._count = config.actors.count or 1
+        self._slots = config.env.num_envs // self._count
         self._inbox: queue.Queue = queue.Queue()
-        self._workers: list[Worker] = []
+        self._workers: list[AnyWorker] = []
+        self._shared: list[SharedTree] = []
         self._local: Actor | None = None
+        self._local_weights: Weights | None = None
+        self._cluster: cluster.Cluster | None = None
+        self._stack = contextlib.ExitStack()
         self._ahead: Experience | None = None
-        self._restarts, self._updates = [0] * count, 0
+        self._restarts, self._updates, self._warned = [0] * self._count, 0, False
         self._asked_at: dict[int, int] = {}  # for each busy actor, the update whose weights it has
+        self._weights: Any = None  # the present ones, as they are handed out
 
     def start(self) -> None:
-        if self._recipe.config.actors.count:
-            for index in range(len(self._shared)):
-                self._workers.append(self._spawn(index))
-        else:
+        if not self._settings.count:
             self._local = Actor(*self._arguments(0), None)
+            return
+        if self._settings.backend == "ray":
+            self._cluster = self._stack.enter_context(cluster.connect([self._recipe.config], self._count))
+        else:
+            algorithm, state = self._agent.algorithm, self._agent.initial_state(1)
+            steps, stride = algorithm.config.rollout_length, algorithm.state_stride
+            example = (self._agent.get_weights(), blank_batch(self._recipe.spaces, state, steps, self._slots, stride))
+            self._shared = [SharedTree(example) for _ in range(self._count)]
+        for index in range(self._count):
+            self._workers.append(self._spawn(index))
 
     def peek(self) -> Experience:
         """What `next` will return."""
@@ -104,45 +79,63 @@ class Actors:
         experience, self._ahead = self.peek(), None
         return experience
 
+    def close(self) -> None:
+        with self._stack:
+            close_all(self._workers)
+            if self._local is not None:
+                self._local.close()
+            for shared in self._shared:
+                shared.block.close()
+
     def _gather(self) -> Experience:
         """One rollout for each actor. Off policy, they are the first to come, and their actors go on at once."""
-        for index in range(len(self._shared)):
-            if index not in self._asked_at:
-                self._ask(index)
-        parts: list[tuple[int, Batch, Report, int]] = []
-        while len(parts) < len(self._shared):
-            index, report = self._wait()
+        self._weights = None
+        self._ask_idle()
+        parts: list[tuple[int, Rollout, int]] = []
+        too_old: list[Episode] = []
+        while len(parts) < self._count:
+            index, rollout = self._wait()
             lag = self._updates - self._asked_at.pop(index)
-            parts.append((index, tree.apply(np.copy, self._shared[index].read()[1]), report, lag))
+            if lag > self._settings.max_lag:
+                too_old += rollout.episodes  # they were played, so they count
+                self._warn_of_lag(index, lag)
+            elif rollout.batch is None:
+                parts.append((index, rollout._replace(batch=tree.apply(np.copy, self._shared[index].read()[1])), lag))
+            else:
+                parts.append((index, rollout, lag))
             if self._agent.algorithm.off_policy:
                 self._ask(index)
+        if self._agent.algorithm.config.collect_ahead:  # all together, so that the lag is always 1 and a seed repeats
+            self._ask_idle()
         self._updates += 1
-        _, batches, reports, lags = zip(*sorted(parts, key=lambda part: part[0]), strict=True)
+        _, rollouts, lags = zip(*sorted(parts, key=lambda part: part[0]), strict=True)
+        batches, episodes, times = zip(*rollouts, strict=True)
         batch = batches[0] if len(batches) == 1 else tree.apply(lambda *columns: np.concatenate(columns, 1), *batches)
-        seconds = {key: float(np.mean([report.seconds[key] for report in reports])) for key in reports[0].seconds}
-        return Experience(batch, [e for report in reports for e in report.episodes], seconds, float(np.mean(lags)))
+        seconds = {key: float(np.mean([each[key] for each in times])) for key in times[0]}
+        return Experience(batch, too_old + [e for each in episodes for e in each], seconds, float(np.mean(lags)))
 
-    def close(self) -> None:
-        close_all(self._workers)
-        if self._local is not None:
-            self._local.close()
-        for shared in self._shared:
-            shared.block.close()
+    def _warn_of_lag(self, index: int, lag: int) -> None:
+        if not self._warned:
+            _log.warning("Actor %d fell %d updates behind. Rollouts past actors.max_lag are dropped.", index, lag)
+        self._warned = True
 
-    def _arguments(self, index: int) -> tuple[Recipe, Blueprint, str, list[int], SharedTree]:
+    def _arguments(self, index: int) -> tuple[Recipe, Blueprint, str, list[int], int, SharedTree | None]:
         algorithm = self._agent.algorithm
         # A resumed run and a restarted actor play new games.
-        key = (_TRAINING, self._recipe.config.seed, algorithm.steps, index, self._restarts[index])
-        return (
-            self._recipe,
-            self._blueprint,
-            algorithm.device,
-            seeds_for(1 + self._slots, *key),
-            self._shared[index],
-        )
+        key = (TRAINING_SEEDS, self._recipe.config.seed, algorithm.steps, index, self._restarts[index])
+        device = "cpu" if self._cluster else algorithm.device
+        threads = 1 if self._cluster and not self._cluster.embedded else thread_count() // self._count
+        shared = self._shared[index] if self._shared else None
+        return self._recipe, self._blueprint, device, seeds_for(1 + self._slots, *key), threads, shared
 
-    def _spawn(self, index: int) -> Worker:
-        worker = Worker(f"Actor {index}", self._blueprint.timeouts, self._inbox, [self._shared[index].block])
+    def _spawn(self, index: int) -> AnyWorker:
+        place = (f"Actor {index}", self._blueprint.timeouts, self._inbox)
+        worker: AnyWorker
+        if self._cluster:
+            # A replacement reserves no CPU, so that the run goes on even if the nodes that are left are full.
+            worker = cluster.RemoteWorker(*place, self._cluster, cpus=0 if self._restarts[index] else 1)
+        else:
+            worker = Worker(*place, [self._shared[index].block])
         try:
             worker.host(Actor, *self._arguments(index))
         except BaseException:
@@ -150,23 +143,35 @@ class Actors:
             raise
         return worker
 
-    def _ask(self, index: int) -> None:
-        tree.put(self._shared[index].read()[0], ..., self._agent.get_weights())
-        self._asked_at[index] = self._updates
-        if self._workers:
-            self._workers[index].send("collect")
+    def _ask_idle(self) -> None:
+        for index in range(self._count):
+            if index not in self._asked_at:
+                self._ask(index)
 
-    def _wait(self) -> tuple[int, Report]:
+    def _ask(self, index: int) -> None:
+        if self._weights is None:
+            weights = self._agent.get_weights()
+            self._weights = self._cluster.broadcast(weights) if self._cluster else weights
+        self._asked_at[index] = self._updates
+        if self._shared:
+            tree.put(self._shared[index].read()[0], ..., self._weights)
+            self._workers[index].send("collect")
+        elif self._cluster:
+            self._workers[index].send("collect", self._weights)
+        else:  # it plays only when the learner waits, but with these weights, as an actor elsewhere would
+            self._local_weights = self._weights
+
+    def _wait(self) -> tuple[int, Rollout]:
         if self._local is not None:
-            return 0, self._local.collect()
+            return 0, self._local.collect(self._local_weights)
         while True:
             try:
-                worker, report = wait(self._workers)
+                worker, rollout = wait(self._workers)
             except WorkerDiedError as death:
                 self._restart(death)
             else:
-                if report is not None:  # None only says that an actor has started
-                    return self._workers.index(worker), report
+                if rollout is not None:  # None only says that an actor has started
+                    return self._workers.index(worker), rollout
 
     def _restart(self, death: WorkerDiedError) -> None:
         index = self._workers.index(death.worker)

@@ -135,7 +135,7 @@ class Trainer:
         self._sound, self._evaluation = True, {}
         self._write_bsuite_rows()
         metrics |= state_norms(experience.batch.state)
-        if self.agent.algorithm.off_policy:
+        if self.agent.algorithm.off_policy or self.config.algorithm.collect_ahead:
             metrics["train/policy_lag"] = experience.lag
         for callback in self._callbacks if allowed else ():
             callback.on_update(self, metrics)

@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 from gymnasium.spaces import Box, Dict
 
-from parlzoo import sources, spaces, tree
+from parlzoo import cluster, sources, spaces, tree
 from parlzoo.config import Config, Kind, Layer, layer_from_pairs, resolve
 from parlzoo.config.trainer_files import TrainerFile, is_trainer_file
 from parlzoo.envs import Blueprint, read_spaces
@@ -32,6 +32,7 @@ _log = logging.getLogger("parlzoo")
 def plan(layers: Sequence[Layer], env: Callable[..., Any] | None = None) -> tuple[Config, Blueprint, spaces.Spaces]:
     """Resolve the config. Its defaults depend on the environment's spaces, so one environment is started."""
     config = resolve(layers)
+    cluster.check_settings(config)
     blueprint = Blueprint.of(config.env, env)
     pixels = config.env.frame_stack * config.env.image_size**2 if blueprint.is_atari else 0
     origin = ", ".join(dict.fromkeys(layer.origin for layer in layers if layer.values)) or "the defaults"
@@ -64,11 +65,12 @@ def refuse_oversized(config: Config, observation_bytes: int, blueprint: Blueprin
     hidden = 0 if model.source or model.core == "none" else model.hidden_size * model.num_layers
     per_number = 0 if model.source or config.device.startswith("gpu") else _ACTIVATION_BYTES[model.encoder]
     minibatch = config.batch_steps // algorithm.minibatches
+    actors = config.actors.count * _ACTOR_BYTES
+    actors += config.env.num_envs * (_EMULATOR_BYTES if blueprint.is_atari else _ENV_BYTES)
     needed = (
         _COPIES * config.batch_steps * (observation_bytes + _STEP_BYTES)
         + minibatch * (observation_bytes * per_number // 4 + 64 * hidden)
-        + config.env.num_envs * (_EMULATOR_BYTES if blueprint.is_atari else _ENV_BYTES)
-        + config.actors.count * _ACTOR_BYTES
+        + (0 if config.actors.address else actors)  # on a cluster, they are on other machines
         + 5 * 16 * hidden * model.hidden_size
     )
     if needed > (limit := _memory_limit()):
@@ -81,7 +83,7 @@ def refuse_oversized(config: Config, observation_bytes: int, blueprint: Blueprin
 
 def refuse_changes(before: Config, after: Config) -> None:
     """Raise if a run that was trained with `before` can't go on with `after`."""
-    old, new = _flat(before), _flat(after)
+    old, new = before.flat(), after.flat()
     fixed = [key for key in old if key in new and key not in _FREE and (key in _FIXED or key.split(".")[0] in _FIXED)]
     changed = [f"{key} from {old[key]!r} to {new[key]!r}" for key in fixed if _differ(old[key], new[key])]
     if bool(before.model.source) != bool(after.model.source):
@@ -102,13 +104,6 @@ def _differ(old: Any, new: Any) -> bool:
     if isinstance(old, list | dict) and tree.apply(lambda _: 0, old) == tree.apply(lambda _: 0, new):
         return any(map(_differ, tree.leaves(old), tree.leaves(new)))
     return bool(old != new)
-
-
-def _flat(config: Config) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in config.to_json().items():
-        flat |= {f"{key}.{inner}": v for inner, v in value.items()} if isinstance(value, dict) else {key: value}
-    return flat
 
 
 def _kind(its_spaces: spaces.Spaces) -> Kind:

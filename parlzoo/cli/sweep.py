@@ -1,0 +1,75 @@
+"""Train many runs: over environments, seeds and settings."""
+
+import argparse
+import contextlib
+import json
+import shlex
+import sys
+from pathlib import Path
+
+from parlzoo.cli.train import add_setting_arguments, read_settings
+from parlzoo.errors import UserError
+from parlzoo.sweeping import Grid, parse_seeds, parse_variation, plan_jobs, run_jobs
+from parlzoo.sweeping.pool import MAX_WORKERS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_setting_arguments(parser)
+    add = parser.add_argument
+    add("--envs", metavar="A,B", help="environments; also bsuite/EXPERIMENT, or bsuite/SWEEP")
+    add("--seeds", metavar="1,2", help="seeds; also a range, such as 1-5")
+    add("--vary", action="append", default=[], metavar="KEY=A,B", help="values of any config key; may be repeated")
+    add("--workers", type=int, metavar="N", help="runs at a time (default: one for every two cores)")
+    add("--run-id", help="goes before each run's name")
+    add("--resume", action="store_true", help="skip finished runs and go on with the rest; alone, the last sweep")
+    add("--force", action="store_true", help="replace runs that exist")
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.workers is not None and not 1 <= options.workers <= MAX_WORKERS:
+        raise UserError(f"--workers is {options.workers}, but should be from 1 to {MAX_WORKERS}.")
+    runs_dir = options.runs_dir.expanduser().resolve()
+    with contextlib.redirect_stdout(sys.stderr):  # the user's code may print
+        grid = _read_grid(options, runs_dir)
+        jobs = plan_jobs(grid, runs_dir, options.resume, options.force)
+        if options.dry_run:
+            configs = {job.run.path.name: job.request.prepare()[0].config.to_json() for job in jobs}
+    if options.dry_run:
+        print(json.dumps(configs, indent=2))
+        return 0
+    try:
+        runs_dir.mkdir(parents=True, exist_ok=True)
+        grid.save(runs_dir)
+    except OSError as error:
+        raise UserError(f"Can't write to {runs_dir} ({error.strerror}). Choose another --runs-dir.") from None
+    failures = run_jobs(jobs, options.workers)
+    for failed, reason in failures.items():
+        print(f"\nerror: {failed.path.name}: {reason}", file=sys.stderr)
+    skipped = sum(job.done for job in jobs)
+    print(f"{len(jobs) - skipped - len(failures)} trained, {skipped} already finished, {len(failures)} failed.")
+    print(f"Report: parlzoo report {shlex.quote(str(runs_dir))}")
+    return 1 if failures else 0
+
+
+def _read_grid(options: argparse.Namespace, runs_dir: Path) -> Grid:
+    for one, many in (("env", "envs"), ("seed", "seeds")):
+        if getattr(options, one) is not None and getattr(options, many) is not None:
+            raise UserError(f"Give --{one} or --{many}, not both.")
+    layers = read_settings(options.config, options)
+    what_runs = (options.config, options.algo, options.env, options.envs, options.seed, options.seeds, options.vary)
+    if options.resume and not any(what_runs):
+        grid = Grid.load(runs_dir, options.run_id)
+        grid.layers += [layer for layer in layers if layer.values or layer.problems]
+        return grid
+    envs = [] if options.envs is None else [name.strip() for name in options.envs.split(",")]
+    if not all(envs):
+        raise UserError(f"--envs {options.envs[:60]!r} has an empty name. Write it as Pong,Breakout.")
+    init_from = options.init_from and options.init_from.expanduser()
+    return Grid(
+        layers,
+        envs,
+        [] if options.seeds is None else parse_seeds(options.seeds),
+        [parse_variation(text) for text in options.vary],
+        options.run_id,
+        init_from and str(init_from.resolve() if init_from.exists() else init_from),  # else a zoo name
+    )

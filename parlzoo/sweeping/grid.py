@@ -1,0 +1,129 @@
+"""What a sweep varies, the name that each of its runs gets, and the file that remembers it."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from parlzoo import bsuite_ids, sources, storage
+from parlzoo.config import Config, Layer, layer_from_pairs, read_assignment, resolve
+from parlzoo.errors import UserError
+
+FORMAT_VERSION = 1
+MAX_RUNS = 10_000
+_LONGEST_PART = 32
+_OWN_FLAGS = {"seed": "--seeds", "env.name": "--envs"}
+
+
+class Point(NamedTuple):
+    run_id: str
+    layers: list[Layer]
+    config: Config  # with the defaults for vectors, unless the environment's name says otherwise
+
+
+@dataclass
+class Grid:
+    layers: list[Layer]
+    envs: list[str] = field(default_factory=list)
+    seeds: list[int] = field(default_factory=list)
+    variations: list[tuple[str, list[Any]]] = field(default_factory=list)
+    prefix: str | None = None
+    init_from: str | None = None
+    folder: str = field(default_factory=lambda: str(Path.cwd()))  # where relative paths start
+
+    def points(self) -> Iterator[Point]:
+        """Seed by seed, so that a sweep that is cut short has covered the most ground."""
+        envs = [each for name in self.envs for each in bsuite_ids.expand(name)]
+        axes = [("seed", self.seeds), *self.variations, ("env.name", envs)]
+        axes = [(key, values) for key, values in axes if values]
+        if (count := math.prod(len(values) for _, values in axes)) > MAX_RUNS:
+            raise UserError(f"That makes {count:,} runs, but a sweep holds at most {MAX_RUNS:,}. Split it.")
+        if len(dict(axes)) < len(axes):
+            raise UserError("--vary names one key twice. Give all its values at once: KEY=A,B.")
+        seen = set()
+        for values in itertools.product(*dict(axes).values()):
+            chosen = dict(zip(dict(axes), values, strict=True))
+            own = [layer_from_pairs(_OWN_FLAGS.get(key, "--vary"), {key: value}) for key, value in chosen.items()]
+            layers = [dataclasses.replace(each, folder=self.folder / each.folder) for each in (*self.layers, *own)]
+            config = resolve(layers)
+            run_id = self._name(config, chosen)
+            if run_id.lower() in seen:
+                raise UserError(f"Two runs would both be {run_id}. List each environment, seed and value once.")
+            seen.add(run_id.lower())
+            yield Point(run_id, layers, config)
+
+    def _name(self, config: Config, chosen: dict[str, Any]) -> str:
+        """It depends on this run alone, so that a sweep can grow and still find its finished runs."""
+        env = config.env.name
+        if sources.is_file(env):
+            file, _, factory = env.rpartition(":")
+            env = f"{Path(file).stem}.{factory}"
+        sticky = config.env.sticky_actions and "env.sticky_actions" not in chosen
+        parts = [self.prefix, config.algorithm.name, _slug(env.replace("/", "-")), "sticky" if sticky else None]
+        for key, _ in self.variations:
+            if key != "algorithm.name":
+                parts.append(f"{_slug(key.rpartition('.')[2])}={_slug(str(chosen[key]))}")
+        return "-".join(filter(None, [*parts, f"seed{config.seed}"]))
+
+    def save(self, runs_dir: Path) -> None:
+        layers = [{"origin": each.origin, "values": each.values, "folder": str(each.folder)} for each in self.layers]
+        record = {"format_version": FORMAT_VERSION, **vars(self), "layers": layers}
+        storage.write_file(_file(runs_dir, self.prefix), json.dumps(record, indent=2).encode())
+
+    @classmethod
+    def load(cls, runs_dir: Path, prefix: str | None) -> "Grid":
+        file, mend = _file(runs_dir, prefix), "Give the sweep's flags again, with --resume."
+        try:
+            record = json.loads(file.read_bytes())
+            if record.pop("format_version") > FORMAT_VERSION:
+                raise UserError(f"{file} was written by a newer parlzoo. Upgrade it. Or: {mend}")
+            layers = [Layer(each["origin"], each["values"], Path(each["folder"])) for each in record["layers"]]
+            return cls(**{**record, "layers": layers})
+        except FileNotFoundError:
+            raise UserError(f"There is no sweep to resume: {file} is missing. Check --runs-dir and --run-id.") from None
+        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError):
+            raise UserError(f"{file} is damaged. {mend}") from None
+
+
+def parse_seeds(text: str) -> list[int]:
+    """`1,2,7` or `1-5`, or a mix."""
+    seeds: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,10})\s*(?:-\s*(\d{1,10})\s*)?", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span or len(seeds) + len(span) > MAX_RUNS:
+            raise UserError(f"--seeds {text[:60]}: write up to {MAX_RUNS:,} seeds as 1,2,3 or 1-5.")
+        seeds += span
+    return seeds
+
+
+def parse_variation(text: str) -> tuple[str, list[Any]]:
+    """`KEY=A,B`. The values are a YAML list without its brackets."""
+    key, _, listed = (part.strip() for part in text.partition("="))
+    if not key or not listed:
+        raise UserError(f"--vary {text[:60]}: write it as KEY=A,B, such as algorithm.gamma=0.9,0.99.")
+    if key in _OWN_FLAGS:
+        raise UserError(f"Vary {key} with {_OWN_FLAGS[key]}.")
+    layer = read_assignment(f"{key}=[{listed}]")
+    if layer.problems:
+        raise UserError("\n".join(layer.problems).replace("--set", "--vary"))
+    values: Any = layer.values
+    for part in key.split("."):
+        values = values[part]
+    return key, values
+
+
+def _slug(text: str) -> str:
+    """Part of a folder's name. Where letters are lost, a hash keeps different texts apart."""
+    safe = re.sub(r"[^\w.+-]+", "_", text).strip("_")[:_LONGEST_PART]
+    return safe if safe == text else f"{safe[-20:]}~{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:6]}"
+
+
+def _file(runs_dir: Path, prefix: str | None) -> Path:
+    return runs_dir / (f"{_slug(prefix)}.sweep.json" if prefix else "sweep.json")

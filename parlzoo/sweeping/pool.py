@@ -1,0 +1,136 @@
+"""Hands a sweep's runs to workers, here or on Ray, and replaces a worker that dies."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import queue
+import uuid
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+
+from parlzoo import cluster
+from parlzoo.errors import UserError
+from parlzoo.heartbeat import Phase
+from parlzoo.runs import Run, folder
+from parlzoo.runtime import thread_count
+from parlzoo.sweeping.display import Display
+from parlzoo.sweeping.jobs import Job
+from parlzoo.sweeping.runner import Outcome, Runner
+from parlzoo.training.interrupts import Interrupts
+from parlzoo.workers import AnyWorker, Worker, WorkerDiedError, close_all, wait
+
+MAX_WORKERS = 1024
+_RETRIES = 2  # for a run whose worker was killed from outside, or lost with its node
+_CORES_FOR_A_RUN = 2  # a learner and an actor
+_SECONDS_TO_SAVE = 120
+_NO_TIMEOUT = {Phase.WORKING: math.inf}  # a run watches its own actors
+
+
+def run_jobs(jobs: Sequence[Job], workers: int | None = None) -> dict[Run, str]:
+    """Train every job that is not done. Returns the runs that failed, each with the reason."""
+    waiting = [job for job in jobs if not job.done]
+    if not waiting:
+        return {}
+    with Interrupts(), contextlib.ExitStack() as stack:
+        display = stack.enter_context(Display(len(jobs), len(jobs) - len(waiting)))
+        cores, ray = [thread_count()], None
+        if waiting[0].config.actors.backend == "ray":
+            ray = stack.enter_context(cluster.connect([job.config for job in waiting], max(cores[0], workers or 1)))
+            cores = ray.cpus_by_node() or [1]
+            if workers and workers > sum(cores):
+                raise UserError(f"--workers is {workers}, but the Ray cluster has {sum(cores)} CPUs. Lower it.")
+        count = min(workers or sum(max(each // _CORES_FOR_A_RUN, 1) for each in cores), len(waiting))
+        # The most threads for each worker with which all the workers still fit on the nodes.
+        threads = next((n for n in range(max(cores), 0, -1) if sum(each // n for each in cores) >= count), 1)
+        permit = waiting[0].run.path.parent / f".sweep-{uuid.uuid4().hex[:8]}"
+        inbox: queue.Queue = queue.Queue()
+        numbers = itertools.count(1)
+
+        def spawn() -> AnyWorker:
+            number = next(numbers)
+            place = (f"Worker {number}", _NO_TIMEOUT, inbox)
+            # A replacement reserves no CPU, so that the sweep goes on even if the nodes that are left are full.
+            worker = cluster.RemoteWorker(*place, ray, threads if number <= count else 0) if ray else Worker(*place)
+            worker.host(Runner, permit, threads)
+            return worker
+
+        display.say(f"{len(waiting):,} of {len(jobs):,} runs to train, on {count} worker{'s' * (count > 1)}.")
+        pool = _Pool(waiting, spawn, display)
+        try:
+            permit.touch()
+            return pool.work(count)
+        finally:
+            permit.unlink(missing_ok=True)
+            pool.close()
+
+
+class _Pool:
+    def __init__(self, jobs: Sequence[Job], spawn: Callable[[], AnyWorker], display: Display) -> None:
+        self._waiting, self._spawn, self._display = deque(jobs), spawn, display
+        self._workers: list[AnyWorker] = []
+        self._busy: dict[AnyWorker, tuple[Job, int | None]] = {}  # with the time at which its config was written
+        self._retries: Counter[Run] = Counter()
+        self._failures: dict[Run, str] = {}
+
+    def work(self, count: int) -> dict[Run, str]:
+        for _ in range(count):
+            self._workers.append(self._spawn())
+        while self._waiting or self._busy:
+            try:
+                worker, outcome = wait(self._workers, self._show)
+            except WorkerDiedError as death:
+                self._replace(death)
+                continue
+            if outcome is not None:  # None only says that a worker has started
+                self._end(self._busy.pop(worker)[0], outcome)
+            if self._waiting:
+                job = self._waiting.popleft()
+                self._busy[worker] = job, _started_at(job.run)
+                worker.send("train", job.request)
+            else:
+                self._workers.remove(worker)
+                worker.close()
+        return self._failures
+
+    def close(self) -> None:
+        """Give the runs that are under way the time to save themselves."""
+        if self._busy:
+            self._display.say("Saving the runs that are under way. To go on later, add --resume.")
+        with contextlib.suppress(queue.Empty):
+            while self._busy:
+                worker, *_ = next(iter(self._busy)).inbox.get(timeout=_SECONDS_TO_SAVE)
+                self._busy.pop(worker, None)
+        close_all(self._workers)
+
+    def _show(self) -> None:
+        self._display.show([job.run for job, _ in self._busy.values()])
+
+    def _end(self, job: Job, outcome: Outcome) -> None:
+        if outcome.error is not None:
+            self._failures[job.run] = outcome.error
+        self._display.ended(job.run, outcome)
+
+    def _replace(self, death: WorkerDiedError) -> None:
+        self._workers.remove(death.worker)
+        death.worker.close(grace=0)
+        job, before = self._busy.pop(death.worker, (None, None))
+        if job is None:
+            if not death.killed_from_outside:  # it can't even start, and nor would the next
+                raise death
+        elif death.killed_from_outside and self._retries[job.run] < _RETRIES:
+            self._retries[job.run] += 1
+            self._display.say(f"{job.run.path.name}: {death} Another worker takes it up.")
+            if _started_at(job.run) != before:  # else what is there is still the run that --force was to replace
+                job = job._replace(request=dataclasses.replace(job.request, resume=True, force=False, init_from=None))
+            self._waiting.appendleft(job)
+        else:
+            self._end(job, Outcome(str(death), []))
+        if self._waiting:
+            self._workers.append(self._spawn())
+
+
+def _started_at(run: Run) -> int | None:
+    with contextlib.suppress(OSError):
+        return (run.path / folder.CONFIG).stat().st_mtime_ns
+    return None

@@ -1,0 +1,56 @@
+"""What a sweep's worker hosts: it trains one run after another."""
+
+import gc
+import logging
+import logging.handlers
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from parlzoo.errors import TrainingError, UserError, summarize
+from parlzoo.heartbeat import Heartbeat
+from parlzoo.training.callbacks import Callback
+from parlzoo.training.starting import Request
+
+if TYPE_CHECKING:
+    from parlzoo.training.loop import Trainer
+
+
+class Outcome(NamedTuple):
+    error: str | None
+    warnings: list[str]
+
+
+class Runner(Callback):
+    """It works while the file `permit` exists. Unlike a signal, that reaches any node, and can't arrive twice."""
+
+    def __init__(self, permit: Path, threads: int, heartbeat: Heartbeat) -> None:
+        if not permit.exists():
+            raise UserError(f"its node can't see {permit.parent}. Put --runs-dir on storage that all the nodes share.")
+        self._permit = permit
+        os.environ.setdefault("PARLZOO_NUM_THREADS", str(threads))  # its actors inherit this
+        # Warnings go to the parent, which knows their run and owns the terminal.
+        self._heard = logging.handlers.BufferingHandler(capacity=1000)
+        log = logging.getLogger("parlzoo")
+        log.addHandler(self._heard)
+        log.setLevel(logging.WARNING)
+        log.propagate = False
+
+    def train(self, request: Request) -> Outcome:
+        self._heard.flush()
+        problem = None
+        try:
+            request.start([self])
+        except (UserError, TrainingError) as error:
+            problem = str(error)
+        except BaseException as error:  # the user's code may even call sys.exit
+            problem = summarize(error)
+        gc.collect()  # a model is a cycle of references, and its tensors are too few objects to set the collector off
+        return Outcome(problem, [record.getMessage() for record in self._heard.buffer])
+
+    def on_update(self, trainer: "Trainer", metrics: dict[str, float]) -> None:
+        if not self._permit.exists():
+            raise TrainingError("The sweep was stopped.")
+
+    def close(self) -> None:
+        pass

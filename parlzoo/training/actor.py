@@ -1,0 +1,51 @@
+"""An actor has its own environments and its own copy of the agent, and collects one rollout on request."""
+
+import os
+from typing import NamedTuple
+
+from parlzoo.building import Recipe
+from parlzoo.core import Batch
+from parlzoo.core.model import Weights
+from parlzoo.envs import Blueprint, Episode, open_envs
+from parlzoo.heartbeat import Heartbeat
+from parlzoo.runtime import using_threads
+from parlzoo.shared_memory import SharedTree
+from parlzoo.training.collector import Collector
+
+
+class Rollout(NamedTuple):
+    batch: Batch | None  # None if it is in shared memory
+    episodes: list[Episode]
+    seconds: dict[str, float]
+
+
+class Actor:
+    def __init__(
+        self,
+        recipe: Recipe,
+        blueprint: Blueprint,
+        device: str,
+        seeds: list[int],
+        threads: int,
+        shared: SharedTree | None,
+        heartbeat: Heartbeat | None,
+    ) -> None:
+        self._agent, self._threads, self._shared = recipe.build_agent(device, seeds[0]), threads, shared
+        algorithm = self._agent.algorithm
+        if algorithm.config.collect_ahead and shared and hasattr(os, "nice"):
+            os.nice(10)  # so that it fills the learner's idle moments, and does not push it off a core
+        with using_threads(threads):
+            self._envs = open_envs(blueprint, seeds[1:], heartbeat)
+        self._collector = Collector(self._envs, self._agent, algorithm.config.rollout_length, algorithm.state_stride)
+
+    def collect(self, weights: Weights | None = None) -> Rollout:
+        """With shared memory, the weights come from there and the batch goes there."""
+        weights, room = self._shared.read() if self._shared else (weights, None)
+        assert weights is not None
+        self._agent.set_weights(weights)
+        with using_threads(self._threads):
+            batch, episodes = self._collector.collect(room)
+        return Rollout(None if self._shared else batch, episodes, dict(self._collector.seconds))
+
+    def close(self) -> None:
+        self._envs.close()
