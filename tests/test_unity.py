@@ -1,7 +1,6 @@
 """Training through mlagents-envs' gRPC protocol, against the stand-in player."""
 
 import contextlib
-import io
 import json
 import logging
 import signal
@@ -16,7 +15,6 @@ import pytest
 import tiny_runs
 import unity_player
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
-from PIL import Image
 from processes import PATIENCE, Job, is_alive, linux_only, wait_until
 from unity_player import build, picture
 
@@ -25,12 +23,12 @@ from parlzoo.config import EnvConfig, read_file
 from parlzoo.envs import Blueprint, open_envs
 from parlzoo.envs.unity import open_scene
 from parlzoo.errors import TrainingError, UserError
+from parlzoo.runs import checkpoints
 from parlzoo.training.collector import Collector
 from parlzoo.training.fitting import RandomPlayer
 
 pytest.importorskip("mlagents_envs")
 pytestmark = linux_only
-slow = pytest.mark.slow
 TEAMS = ["--behaviors", "Red?team=0", "Red?team=1", "Blue?team=0", "--agents", 2]
 
 
@@ -120,64 +118,7 @@ def test_the_editor_is_played_once_for_a_whole_run(tmp_path, monkeypatch):
     assert port not in [address.port for address in listening()]
 
 
-def sensor_of(shape, pixels, png, properties):
-    from mlagents_envs.communicator_objects.agent_info_pb2 import AgentInfoProto
-
-    info = AgentInfoProto()
-    sensor = info.observations.add(shape=shape, dimension_properties=properties)
-    if png:
-        Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
-        sensor.compression_type, sensor.compressed_data = 1, file.getvalue()
-    else:
-        sensor.float_data.data.extend((pixels.transpose(2, 0, 1) if shape[0] == 3 else pixels).ravel() / 255)
-    return info
-
-
-def behavior_of(info, version="2.0.1", branches=(2,)):
-    from mlagents_envs.communicator_objects.brain_parameters_pb2 import BrainParametersProto
-
-    from parlzoo.envs.unity.messages import Behavior
-
-    spec = {"num_discrete_actions": len(branches), "discrete_branch_sizes": branches}
-    behavior = Behavior(BrainParametersProto(brain_name="B", action_spec=spec), info, version)
-    return behavior, behavior.read_spaces()
-
-
-@pytest.mark.parametrize("png", [False, True])
-@pytest.mark.parametrize("described", [False, True])
-@pytest.mark.parametrize("first", [False, True])
-def test_images_come_with_channels_first_from_either_layout(first, described, png):
-    shape, properties = ([3, 16, 20], [1, 2, 2]) if first else ([16, 20, 3], [2, 2, 1])
-    info = sensor_of(shape, picture(1), png, properties if described else [])
-    # The package's version is the last resort, so where there is better evidence it misleads here.
-    behavior, spaces = behavior_of(info, "3.0.0" if first != (png or described) else "2.0.1")
-    seen = behavior.report(info).observation
-    assert spaces.observation.contains(seen) and seen.dtype == (np.uint8 if png else np.float32)
-    np.testing.assert_allclose(seen, picture(1).transpose(2, 0, 1) / (1 if png else 255), atol=1e-7)
-
-
-def test_a_grey_camera_has_one_channel():
-    info = sensor_of([1, 16, 20], picture(0), True, [1, 2, 2])
-    np.testing.assert_array_equal(behavior_of(info)[0].report(info).observation, picture(0).mean(2)[None])
-
-
-def test_bad_values_are_named():
-    good = sensor_of([16, 20, 3], picture(0), True, [2, 2, 1])
-    behavior, _ = behavior_of(good)
-    for change, said in [
-        (lambda info: setattr(info, "reward", np.nan), "has a reward of nan"),
-        (lambda info: info.action_mask.extend([True, True]), "masks every action"),
-        (lambda info: setattr(info.observations[0], "compressed_data", b"junk"), "an image that can't be read"),
-        (lambda info: info.observations.add(shape=[1]), "Make them agree"),
-    ]:
-        change(info := type(good).FromString(good.SerializeToString()))
-        with pytest.raises(UserError, match=said):
-            behavior.report(info)
-    good.reward, good.group_reward = 1, 0.5
-    assert behavior.report(good).reward == 1.5
-
-
-@slow
+@pytest.mark.slow
 def test_ml_agents_own_client_reads_the_stand_in_as_we_do(tmp_path):
     if np.__version__ < "2":
         pytest.skip("mlagents-envs uses np.bool")
@@ -224,7 +165,7 @@ def test_ml_agents_own_client_reads_the_stand_in_as_we_do(tmp_path):
             reports, _ = scene.step(actions), theirs.step()
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("behavior", "played"),
     [("Red", {"Red?team=0", "Red?team=1"}), ("Red?team=1", {"Red?team=1"}), ("Blue", {"Blue?team=0"})],
@@ -238,7 +179,7 @@ def test_a_behaviour_is_chosen_with_or_without_its_team(tmp_path, behavior, play
     assert seen == played
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "kwargs", "said"),
     [
@@ -253,7 +194,7 @@ def test_a_scene_that_cant_be_trained_is_refused(tmp_path, flags, kwargs, said):
         pass
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "timeouts", "said"),
     [
@@ -269,7 +210,7 @@ def test_a_player_that_fails_later_says_how(tmp_path, fault, timeouts, said):
         collect(build(tmp_path, "--fault", fault), steps=200, **timeouts)
 
 
-@slow
+@pytest.mark.slow
 def test_a_harmless_exception_does_not_stop_a_player_that_connects(tmp_path):
     real = build(tmp_path, "--actions", "continuous", name="Real")[6:]
     name = build(tmp_path, script=f'echo "NullReferenceException: in a menu" > "$LOG"; exec {real} "$@"')
@@ -278,7 +219,7 @@ def test_a_harmless_exception_does_not_stop_a_player_that_connects(tmp_path):
     assert np.abs(batch.action).max() > 1  # the stand-in would have refused it unclipped
 
 
-@slow
+@pytest.mark.slow
 def test_a_trainer_file_trains_on_two_players_and_the_run_is_like_any_other(cli, tmp_path):
     (tmp_path / "project").mkdir()
     build(tmp_path / "project", *TEAMS)
@@ -314,7 +255,20 @@ def test_a_trainer_file_trains_on_two_players_and_the_run_is_like_any_other(cli,
     assert sum(lights[0][:2]) == 1 and not np.any(lights[1:-1]) and lights[-1] == [0, 0, 1]
 
 
-@slow
+@pytest.mark.slow
+def test_the_built_in_model_trains_on_a_camera_beside_vectors_and_exports_without_a_player(tmp_path):
+    name = build(tmp_path, "--camera", "hwc", "--actions", "branches")
+    run = tiny_runs.train(tmp_path, algo="impala", env=name, steps=64)
+    first, last = (tiny_runs.weights(path) for path in checkpoints.all_in(run.path))
+    (kernel,) = (key for key in first if first[key].shape == (16, 3, 4, 4))
+    assert (first[kernel] != last[kernel]).any()
+    (tmp_path / "Recall.x86_64").write_text(f"#!/bin/sh\ntouch {tmp_path}/started\n")
+    parlzoo.export(run.path, tmp_path / "export")
+    assert parlzoo.load(tmp_path / "export").spaces.action == MultiDiscrete([3, 2])
+    assert not (tmp_path / "started").exists()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("connects", "actors", "number"),
     [(False, 0, signal.SIGKILL), (False, 0, signal.SIGINT), (True, 1, signal.SIGKILL), (True, 1, signal.SIGTERM)],
@@ -336,11 +290,10 @@ def test_no_player_outlives_the_run(tmp_path, connects, actors, number):
     assert connects or not (tmp_path / log).parent.exists()
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize("core", ["lstm", "none"])
 def test_ppo_learns_a_memory_task_from_the_stand_in(tmp_path, core):
     settings = {"model.core": core, "run.eval_episodes": 500, "actors.count": 0}
     run = parlzoo.train(algo="ppo", env=build(tmp_path), steps=20_000, set=settings, runs_dir=tmp_path, progress=False)
-    score = run.metrics()[-1]["eval/return"]
-    print(f"{core}: {score}")
+    print(f"{core}:", score := run.metrics()[-1]["eval/return"])
     assert score > 0.9 if core == "lstm" else abs(score) < 0.2

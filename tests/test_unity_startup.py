@@ -4,6 +4,7 @@ import plistlib
 import socket
 import struct
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -112,8 +113,6 @@ def test_headers_say_which_processor(machine, header, refusal, tmp_path, monkeyp
 
 
 def test_a_real_programs_header_is_read(monkeypatch):
-    from pathlib import Path
-
     assert builds.find_program(Path(sys.executable))
     _, processor = builds.this_machine()
     monkeypatch.setattr(builds, "this_machine", lambda: ("macOS", "ARM64"))
@@ -172,7 +171,7 @@ def test_the_exception_in_the_log_of_a_player_that_still_runs(extra, start, tmp_
     log = f"Using device Apple M1\n{GRPC_FAILURE}\n  at Grpc.Core.Internal.UnmanagedLibrary..ctor\nLoading the scene"
     result = start(build(tmp_path, script=f"echo '{log}' > \"$LOG\"; sleep 3600 & echo $! > child; wait"))
     assert result.status == 1 and "is running, but failed to connect" in result.err
-    assert GRPC_FAILURE in result.err and "Build the player for Intel 64-bit" in result.err
+    assert GRPC_FAILURE in result.err and "build the player for Intel 64-bit" in result.err
     pid = int(child.read_text() or 0) if (child := tmp_path / "child").exists() else 0
     assert not (pid and psutil.pid_exists(pid) and is_alive(psutil.Process(pid)))
 

@@ -157,6 +157,7 @@ def test_sac_is_refused_only_for_the_behaviour_that_is_trained(read, text):
         ("default: {trainer: sac}", "default.trainer is sac"),
         ("behaviors:\n  A:\n    hyperparameters: {beta: high}", "line 3: behaviors.A.hyperparameters.beta is 'high'"),
         ("default_settings: {time_horizon: 0}", "default_settings.time_horizon is 0"),
+        ("default: {max_steps: 1}\nenv: {name: CueRecall}", "default is not a known key"),
         ("behaviors: [A, B]", "behaviors is ['A', 'B'], but should be a block"),
         ("behaviors: {A: {network_settings: {memory: 128}}}", "memory is 128, but should be a block"),
         ("behaviors: {A: {max_steps: 1}}\nengine_settings: {time_scale: -1}", "line 2: env.kwargs.time_scale is -1"),

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from parlzoo import env_names
 from parlzoo.config.defaults import Kind, Values, merge
 from parlzoo.config.reading import Key, Layer, layer_from_pairs
+from parlzoo.config.schema import Config
 from parlzoo.config.unity import Text, base_name, reason
 from parlzoo.config.values import Amount, Count, Fraction, Positive, Word
 
@@ -74,7 +75,8 @@ _AS_WE_DO = {"strength": 1, "epsilon_schedule": "constant", "threaded": False, "
 
 
 def is_trainer_file(layer: Layer) -> bool:
-    return any(key in layer.values for key in ("behaviors", "default_settings", "default"))
+    older = "default" in layer.values and not layer.values.keys() & Config.model_fields.keys()
+    return older or "behaviors" in layer.values or "default_settings" in layer.values
 
 
 class TrainerFile:
@@ -118,8 +120,13 @@ class TrainerFile:
         pairs = {"env.name": env["name"], "actors.count": players}
         pairs |= _learning(settings, kind) | _sizes(settings, after, players)
         pairs |= {"seed": launch.seed} if launch.seed >= 0 else {}
-        places = {("algorithm", "epochs"): found.get("num_epoch"), ("model", "hidden_size"): found.get("memory_size")}
-        places |= {("actors", "count"): self._launch.get("num_envs"), ("seed",): self._launch.get("seed")}
+        # For the values whose limits are parlzoo's own, so that a refusal can name their line.
+        places: dict[Key, Any] = {
+            ("algorithm", "epochs"): found.get("num_epoch"),
+            ("model", "hidden_size"): found.get("memory_size"),
+            ("actors", "count"): self._launch.get("num_envs"),
+            ("seed",): self._launch.get("seed"),
+        }
         layer = layer_from_pairs(self._layer.origin, pairs)
         for key, option in _OPTIONS.items():
             if key in self._launch and _applies(key, env["name"]):

@@ -28,7 +28,9 @@ finally:
 """
 # After these, ML-Agents runs the scene on with no trainer.
 _GAVE_UP = re.compile(
-    r"initialize communication|Couldn't connect to trainer|Communicator was unable to connect|Exception\b.*grpc", re.I
+    r"exception when trying to initialize communication|Couldn't connect to trainer"
+    r"|Communicator was unable to connect|Exception\b.*grpc",
+    re.I,
 )
 _EXCEPTION = re.compile(r"Exception(:|$)")
 _TAIL_BYTES, _LINE_LETTERS, _LAST_LINES = 256 * 1024, 600, 6
@@ -81,8 +83,8 @@ class PlayerProcess:
         if line is None:
             last = self._lines()[-_LAST_LINES:]
             return "\n  ".join(["\nIts log ends:", *last]) if last else "\nIts log is empty."
-        if re.search(r"grpc_csharp_ext", line):
-            mend = "It can't load ML-Agents' gRPC library, which is for x86-64. Build the player for Intel 64-bit."
+        if "grpc_csharp_ext" in line:
+            mend = "It can't load ML-Agents' gRPC library. On Apple Silicon, build the player for Intel 64-bit."
             return f"\nIts log says:\n  {line}\n{mend}"
         return f"\nIts log says:\n  {line}"
 
