@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import itertools
 import logging
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,14 +20,16 @@ from parlzoo.envs import Blueprint, Envs, Step, open_envs, seeds_for
 from parlzoo.envs.atari import FRAME_SKIP, emulator_options
 from parlzoo.envs.gym import GymEnvs
 from parlzoo.errors import TrainingError, UserError, summarize
+from parlzoo.evaluation import EVALUATION_SEEDS
 from parlzoo.exporting.describing import atari_meanings, gym_meanings
 from parlzoo.heartbeat import Heartbeat
 from parlzoo.policy import Policy, load
+from parlzoo.signals import Decision
 from parlzoo.sources import Source
+from parlzoo.tree import Tree
 
 DEFAULT_STEPS = 2_000
 MAX_STEPS = 100_000
-_EVALUATION = 1  # the seeds of `parlzoo eval`, so that the two play the same game
 _UNCHANGED = 255  # the transparent entry of a GIF's palette
 _log = logging.getLogger("parlzoo")
 
@@ -40,7 +43,7 @@ class Recording(NamedTuple):
 
 def play(
     source: str | Path | runs.Run,
-    out: str | Path,
+    out: str | Path | None = None,
     *,
     seed: int = 0,
     greedy: bool = False,
@@ -48,25 +51,58 @@ def play(
     model: Source | None = None,
     env: Source | None = None,
 ) -> Recording:
-    """Record a game to `out`, a `.gif` or `.mp4` file. `model` and `env` replace the recorded ones."""
-    out = Path(out).expanduser()
-    write = _choose_writer(out)
+    """Record a game to `out`, a `.gif` or `.mp4` file. `model` and `env` replace the recorded ones.
+
+    Without `out`, it goes to a new GIF in the working directory, named after `source`.
+    """
+    wanted = _default_out(source) if out is None else Path(out).expanduser()
+    write = _write_gif if out is None else _choose_writer(wanted)
     if not 1 <= max_steps <= MAX_STEPS or seed < 0:
         raise UserError(f"Ask for 1 to {MAX_STEPS:,} steps, and a seed of 0 or more.")
     policy = load(source, model=model, seed=seed)
-    blueprint = policy.blueprint(env)
-    screen = (_AtariScreen if blueprint.is_atari else _GymScreen)(blueprint, seeds_for(1, _EVALUATION, seed)[0])
-    # It keeps the suffix, from which ffmpeg takes the format.
-    partial = out.with_name(f".{out.stem}{storage.PARTIAL}{out.suffix.lower()}")
+    screen = _open_screen(policy.blueprint(env), seed)
     with contextlib.closing(screen.envs):
         game = _Game(policy, screen, greedy, max_steps)
-        storage.make_room(out)
+        storage.make_room(wanted)
+        _log.info("Recording a game of up to %s steps...", f"{max_steps:,}")
+        # It keeps the suffix, from which ffmpeg takes the format.
+        partial = wanted.with_name(f".{wanted.stem}.{os.getpid()}{storage.PARTIAL}{wanted.suffix.lower()}")
         try:
             write(partial, game.frames(), screen.rate)
-            partial.replace(out)
+            path = partial.replace(_claim(wanted) if out is None else wanted)
         finally:
             partial.unlink(missing_ok=True)
-    return Recording(out, game.steps, game.score, game.finished)
+    return Recording(path, game.steps, game.score, game.finished)
+
+
+def pictures(policy: Policy, max_steps: int) -> list[Image.Image]:
+    """The opening of the game that `play` records with a policy just loaded, without the panels."""
+    screen = _open_screen(policy.blueprint(), 0)
+    with contextlib.closing(screen.envs):
+        return [picture for picture, _, _ in _Game(policy, screen, False, max_steps).moments()]
+
+
+def _default_out(source: str | Path | runs.Run) -> Path:
+    path = source.path if isinstance(source, runs.Run) else Path(source).expanduser()
+    return Path(f"{path.resolve().name or 'game'}.gif")
+
+
+def _claim(wanted: Path) -> Path:
+    """Make an empty file called `wanted`, or with the first free number after its stem."""
+    path, number = wanted, 1
+    while True:
+        try:
+            path.touch(exist_ok=False)
+        except FileExistsError:
+            number += 1
+            path = wanted.with_stem(f"{wanted.stem}-{number}")
+        else:
+            return path
+
+
+def _open_screen(blueprint: Blueprint, seed: int) -> "_AtariScreen | _GymScreen":
+    # The seeds of `parlzoo eval`, so that the two play the same game.
+    return (_AtariScreen if blueprint.is_atari else _GymScreen)(blueprint, seeds_for(1, EVALUATION_SEEDS, seed)[0])
 
 
 class _AtariScreen:
@@ -135,20 +171,25 @@ class _Game:
         self.steps, self.score, self.finished = 0, 0.0, False
         policy.spaces.check_fits(screen.envs.spaces)
 
-    def frames(self) -> Iterator[Image.Image]:
-        """One for each step, and a last one with the final score."""
+    def moments(self) -> Iterator[tuple[Image.Image, Decision, Tree]]:
+        """For each step: the game's picture, the decision taken there, and the memory after it."""
         player, its_spaces, screen = self._policy.player, self._policy.spaces, self._screen
-        dashboard = Dashboard(its_spaces.action, screen.meanings)
         step, action = screen.envs.receive(), spaces.blank_action(its_spaces.action, (1,))
         while not self.finished and self.steps < self._max_steps:
             decision = (player.predict if self._greedy else player.sample)(step.inputs(action), step.slots)
             picture = screen.picture() or draw_observation(tree.take(step.observation, 0), its_spaces.observation)
-            frame = dashboard.draw(picture, *tree.take((decision, player.state(step.slots)), 0))
-            yield dashboard.caption(frame, f"Step {self.steps}    Score {self.score:g}")
+            yield picture, tree.take(decision, 0), tree.take(player.state(step.slots), 0)
             action = decision.action
             step = screen.advance(step.slots, action)
             self.steps, self.finished = self.steps + 1, bool(step.episodes)
             self.score = step.episodes[0].score if self.finished else self.score + float(step.reward[0])
+
+    def frames(self) -> Iterator[Image.Image]:
+        """One for each step, and a last one with the final score."""
+        dashboard = Dashboard(self._policy.spaces.action, self._screen.meanings)
+        for moment in self.moments():
+            frame = dashboard.draw(*moment)
+            yield dashboard.caption(frame, f"Step {self.steps}    Score {self.score:g}")
         yield dashboard.caption(
             frame, f"Step {self.steps}    {'Final score' if self.finished else 'Score'} {self.score:g}"
         )

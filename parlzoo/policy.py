@@ -83,7 +83,7 @@ class Policy:
 
 
 def load(source: str | Path | runs.Run, *, model: Source | None = None, device: str = "cpu", seed: int = 0) -> Policy:
-    """Load a run (its newest checkpoint), a checkpoint or an export.
+    """Load a run (its newest checkpoint), a checkpoint, an export or, where no such path exists, a zoo agent.
 
     If a run or a checkpoint was trained with a model of your own, the file that it names is imported,
     unless you give `model`. An export imports nothing.

@@ -91,6 +91,8 @@ def read_record(folder: Path) -> dict[str, Any]:
 def read_arrays(folder: Path, part: str) -> Arrays:
     path = folder / f"{part}.safetensors"
     checksum = read_record(folder)["sha256"].get(part)
+    if checksum is None:  # as in the zoo, whose agents have no optimizer
+        raise UserError(f"{folder} was saved without its {part}. Take its weights with --init-from or parlzoo.load.")
     try:
         data = path.read_bytes()
     except OSError as error:

@@ -1,5 +1,7 @@
 import importlib.util
+import sys
 import tracemalloc
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -9,6 +11,7 @@ from PIL import Image, ImageSequence
 
 import parlzoo
 from parlzoo import drawing, playing
+from parlzoo.cli import play as play_command
 from parlzoo.config import EnvConfig
 from parlzoo.envs import Blueprint
 from parlzoo.envs.tasks import CueRecall
@@ -168,3 +171,27 @@ def test_bad_input_is_named(flags, message, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     result = cli("play", "nowhere", *flags)
     assert result.status == 2 and message in result.err and not list(tmp_path.iterdir())
+
+
+def test_with_no_out_a_new_gif_is_named_after_the_source(cli, trained, tmp_path):
+    (tmp_path / f"{trained.path.name}.gif").write_text("mine")
+    result = cli("play", trained.path, "--max-steps", 1)
+    assert f"to {trained.path.name}-2.gif" in result.out and result.out.endswith("or an image viewer.\n")
+    assert len(frames_of(tmp_path / f"{trained.path.name}-2.gif")) == 2 and len(list(tmp_path.iterdir())) == 2
+    assert (tmp_path / f"{trained.path.name}.gif").read_text() == "mine"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have other viewers")
+@pytest.mark.parametrize(
+    ("terminal", "display", "flags", "shown"),
+    [(True, ":0", [], True), (False, ":0", [], False), (True, "", [], False), (True, ":0", ["--out", "a.gif"], False)],
+)
+def test_the_gif_is_shown_only_to_someone_at_a_screen(terminal, display, flags, shown, cli, tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setattr(play_command, "play", lambda *_, **__: playing.Recording(Path("-a b.gif"), 1, 1.0, True))
+    monkeypatch.setattr(play_command.subprocess, "Popen", lambda command, **_: started.append(command))
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
+    monkeypatch.setenv("DISPLAY", display)
+    monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
+    assert ("Opening it" in cli("play", "agent", *flags).out) == shown
+    assert started == [["xdg-open", tmp_path / "-a b.gif"]] * shown

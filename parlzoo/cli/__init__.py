@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import parlzoo
-from parlzoo.cli import check, doctor, evaluate, export, play, report, sweep, train
+from parlzoo.cli import check, doctor, evaluate, export, play, report, sweep, train, zoo
 from parlzoo.errors import TrainingError, UserError
 
 COMMANDS = {
@@ -19,6 +19,7 @@ COMMANDS = {
     "check": check,
     "sweep": sweep,
     "report": report,
+    "zoo": zoo,
     "doctor": doctor,
 }
 

@@ -9,7 +9,7 @@ from parlzoo.policy import load
 
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SOURCE", help="the folder of a run, a checkpoint or an export")
+    parser.add_argument("source", metavar="SOURCE", help="a zoo name, or the folder of a run, checkpoint or export")
     parser.add_argument("--model", metavar="FILE.py:CLASS", help="the model, if it is not where the run recorded it")
 
 

@@ -2,7 +2,10 @@
 
 import argparse
 import contextlib
+import os
+import subprocess
 import sys
+from pathlib import Path
 
 from parlzoo.cli.evaluate import add_game_arguments
 from parlzoo.playing import DEFAULT_STEPS, play
@@ -11,7 +14,7 @@ from parlzoo.playing import DEFAULT_STEPS, play
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_game_arguments(parser)
     add = parser.add_argument
-    add("--out", metavar="FILE.gif|FILE.mp4", required=True, help="MP4 needs the extra `video`")
+    add("--out", metavar="FILE.gif|FILE.mp4", help="default: a new GIF here, which is then shown; MP4 needs `video`")
     add("--max-steps", type=int, default=DEFAULT_STEPS, help=f"stop a longer game here; default: {DEFAULT_STEPS}")
 
 
@@ -29,3 +32,27 @@ def run(options: argparse.Namespace) -> None:
     print(f"Recorded {recording.steps:,} steps to {recording.path}. Score {recording.score:g}.")
     if not recording.finished:
         print("The game was not over. Raise --max-steps to see all of it.")
+    if options.out is None and not (_has_a_display() and _show(recording.path.resolve())):
+        print("Open it in a browser or an image viewer.")
+
+
+def _has_a_display() -> bool:
+    """Whether someone is watching, on a screen that this process can reach."""
+    if sys.platform in ("win32", "darwin"):
+        return sys.stdout.isatty() and "SSH_CONNECTION" not in os.environ
+    return sys.stdout.isatty() and bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+def _show(path: Path) -> bool:
+    """Start the desktop's viewer, and leave it running. False if there is none."""
+    try:
+        if sys.platform == "win32":
+            os.startfile(path)
+        else:
+            viewer = ["open", "-a", "Safari"] if sys.platform == "darwin" else ["xdg-open"]  # Preview plays no GIF
+            quiet = subprocess.DEVNULL
+            subprocess.Popen([*viewer, path], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+    except OSError:
+        return False
+    print("Opening it in your viewer.")
+    return True

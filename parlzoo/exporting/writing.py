@@ -26,7 +26,7 @@ FORMATS = ("paddle", "onnx")
 
 
 def export(source: str | Path | runs.Run, out: str | Path, format: str = "paddle", model: Source | None = None) -> Path:
-    """Export a run (its newest checkpoint) or a checkpoint to the folder `out`, and return that folder.
+    """Export a run (its newest checkpoint), a checkpoint or a zoo agent to the folder `out`, and return that folder.
 
     `model` serves where the model's recorded source can't be imported.
     """

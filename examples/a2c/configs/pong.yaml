@@ -1,0 +1,2 @@
+env: {name: Pong}
+algorithm: {name: a2c}

@@ -1,0 +1,9 @@
+steps: 5_000_000
+env: {name: BeamRider, image_size: 54} # at 42, distant saucers merge with the grid
+algorithm:
+  name: ppo
+  gamma: 0.99
+  trace_lambda: 0.95
+  rollout_length: 32
+  normalize_advantages: true
+  entropy_weight: 0.01

@@ -1,0 +1,26 @@
+"""List the trained agents that come with parlzoo."""
+
+import argparse
+import json
+
+from parlzoo import zoo_names
+from parlzoo.zoo import cards, pages
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print a list, with an object for each agent")
+
+
+def run(options: argparse.Namespace) -> None:
+    found, home = cards.read_cards(), zoo_names.home()
+    if options.json:
+        print(json.dumps([{**card.summary(), "path": str(home / card.name)} for card in found], indent=2))
+        return
+    if not found:
+        print(f"There are no agents in {home}.")
+        return
+    rows = [pages.HEADINGS, *([card.name, *pages.row(card, card.agent)] for card in found)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *numbers in rows:
+        print(name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), sep="  ")
+    print(f"\nWatch one: parlzoo play {found[0].name}")

@@ -1,0 +1,53 @@
+"""For parlzoo's developers: publish a run in models/, and bring the cards' pages and the zoo's tables up to date."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from parlzoo import zoo_names
+from parlzoo.errors import TrainingError, UserError
+from parlzoo.zoo import pages
+from parlzoo.zoo.publishing import publish
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("python -m parlzoo.zoo", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("run", nargs="?", type=Path, metavar="RUN", help="a finished run, or any checkpoint in a run; omit to refresh")
+    add("--name", help="such as ppo-pong")
+    add("--baseline", type=Path, metavar="RUN", help="the same recipe with no core, to show on the card")
+    add("--hardware-note", default="", metavar="TEXT", help='such as "shared with other work"')
+    add("--history", default="", metavar="TEXT", help="what the config can't say, such as the use of --init-from")
+    add("--force", action="store_true", help="replace a published agent")
+    add("--root", type=Path, default=zoo_names.checkout(), metavar="DIR", help="holds models/; default: this clone")
+    options = parser.parse_args(arguments)
+    for_a_run = options.name or options.baseline or options.hardware_note or options.history or options.force
+    if (options.run and not options.name) or (for_a_run and not options.run):
+        parser.error("to publish, give both RUN and --name; to refresh the pages, give neither")
+    if options.root is None:
+        parser.error("this parlzoo is an installed copy. Run this in a clone, or give --root")
+    try:
+        if options.run:
+            notes = options.hardware_note, options.history
+            card = publish(options.run, options.name, options.root, options.baseline, *notes, options.force)
+            cells = zip(pages.HEADINGS, [card.name, *pages.row(card, card.agent)], strict=True)
+            print(*(f"{heading}: {cell}" for heading, cell in cells), sep="\n")
+            print(f"Wrote {options.root / zoo_names.FOLDER / card.name}")
+        for path in pages.refresh(options.root):
+            print(f"Updated {path}")
+    except (UserError, TrainingError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UserError) else 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    log = logging.getLogger("parlzoo")
+    log.setLevel(logging.INFO)
+    log.addHandler(logging.StreamHandler())
+    log.propagate = False  # Paddle gives the root logger a handler of its own
+    sys.exit(main())

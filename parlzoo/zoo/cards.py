@@ -1,0 +1,92 @@
+"""card.json: all that is known of a zoo agent. Its page and the zoo's tables are made from this alone."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from parlzoo import env_names, zoo_names
+from parlzoo.atari_scores import human_normalized
+from parlzoo.config import Config
+from parlzoo.errors import UserError
+
+FORMAT_VERSION = 1
+WEIGHTS, CONFIG, PAGE = "weights.safetensors", "config.yaml", "README.md"
+CURVE_PNG, CURVE_CSV, GIF = "curve.png", "curve.csv", "play.gif"
+
+
+class Score(BaseModel):
+    mean: float
+    std: float
+    returns: list[float]
+
+    @classmethod
+    def of(cls, returns: list[float]) -> "Score":
+        return cls(mean=float(np.mean(returns)), std=float(np.std(returns)), returns=returns)
+
+
+class Result(BaseModel):
+    """How long one checkpoint was trained, and how it plays."""
+
+    steps: int
+    minutes: float
+    plain: Score
+    sticky: Score
+    wiped: Score
+
+
+class Card(BaseModel):
+    format_version: int = FORMAT_VERSION
+    name: str
+    sha256: str  # of the weights
+    hardware: str
+    history: str = ""  # what the config can't say, such as the weights that the run began with
+    versions: dict[str, str]
+    first_seed: int  # of each score's games; the others count up from it
+    sticky_actions: float
+    agent: Result
+    baseline: Result | None = None  # the same recipe with no core
+    config: Config  # the run's own
+
+    def normalized(self, score: Score) -> float | None:
+        return human_normalized(env_names.parse(self.config.env.name).rom or "", score.mean)
+
+    def summary(self) -> dict[str, Any]:
+        """An entry of `parlzoo zoo --json`."""
+        agent = self.agent
+        return {
+            "name": self.name,
+            "algorithm": self.config.algorithm.name,
+            "env": self.config.env.name,
+            "mean": agent.plain.mean,
+            "std": agent.plain.std,
+            "games": len(agent.plain.returns),
+            "sticky_mean": agent.sticky.mean,
+            "wiped_mean": agent.wiped.mean,
+            "human_normalized": self.normalized(agent.plain),
+            "steps": agent.steps,
+            "minutes": agent.minutes,
+            "sha256": self.sha256,
+        }
+
+
+def write_card(folder: Path, card: Card) -> None:
+    values = {**card.model_dump(mode="json"), "config": card.config.model_dump(mode="json", exclude_unset=True)}
+    (folder / zoo_names.CARD).write_bytes(json.dumps(values, indent=1).encode() + b"\n")
+
+
+def read_card(folder: Path) -> Card:
+    path = folder / zoo_names.CARD
+    try:
+        values = json.loads(path.read_bytes())
+        if (version := int(values["format_version"])) <= FORMAT_VERSION:
+            return Card.model_validate(values)
+    except (OSError, ValueError, KeyError, TypeError):
+        raise UserError(f"{path} is damaged. Restore it from git, or install parlzoo again.") from None
+    raise UserError(f"{path} has format version {version}, from a newer parlzoo. Upgrade parlzoo.")
+
+
+def read_cards(zoo: Path | None = None) -> list[Card]:
+    return [read_card(folder) for folder in zoo_names.agents(zoo).values()]

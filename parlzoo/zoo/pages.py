@@ -1,0 +1,188 @@
+"""The Markdown that is made from the cards: each agent's page, and the tables in the READMEs and the manual."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from parlzoo import storage, zoo_names
+from parlzoo.config import ALGORITHMS, Config, read_file, resolve
+from parlzoo.envs.atari import FRAME_SKIP, emulator_options
+from parlzoo.zoo import cards, recipes
+from parlzoo.zoo.cards import Card, Result, Score
+
+HEADINGS = ("Agent", "Score", "Sticky actions", "Memory wiped", "Human-normalised", "Steps", "Minutes")
+_CHINESE = ("智能体", "得分", "粘滞动作", "清空记忆", "人类归一化得分", "步数", "训练分钟数")
+_PAGES = {"README.md": HEADINGS, "README_cn.md": _CHINESE, "docs/zoo.md": HEADINGS}
+
+
+def stale(root: Path) -> dict[Path, str]:
+    """The pages under `root` that don't say what the cards do, each with its right text."""
+    found = cards.read_cards(root / zoo_names.FOLDER)
+    texts = {root / zoo_names.FOLDER / card.name / cards.PAGE: card_page(card) for card in found}
+    for page, headings in _PAGES.items():
+        if (text := _read(root / page)) is not None:
+            top = "../" * page.count("/")
+            text = _fill(text, "zoo-agents", _table(headings, ([_link(c, top), *row(c, c.agent)] for c in found)))
+            if "<!-- zoo-examples -->" in text:
+                text = _fill(text, "zoo-examples", _examples(root, found, top))
+            texts[root / page] = text
+    return {path: text for path, text in texts.items() if text != _read(path)}
+
+
+def refresh(root: Path) -> list[Path]:
+    texts = stale(root)
+    for path, text in texts.items():
+        storage.write_file(path, text.encode())
+    return list(texts)
+
+
+def row(card: Card, result: Result) -> list[str]:
+    """The cells under `HEADINGS`, but for the first."""
+    scores = [_number(score.mean) for score in (result.plain, result.sticky, result.wiped)]
+    return [*scores, _percent(card.normalized(result.plain)), _millions(result.steps), f"{result.minutes:.0f}"]
+
+
+def card_page(card: Card) -> str:
+    config, agent = card.config, card.agent
+    env, model = config.env, config.model
+    results = {card.name: agent, **({"The same recipe with no core": card.baseline} if card.baseline else {})}
+    core = "no core" if model.core == "none" else f"{'an' if model.core == 'lstm' else 'a'} {model.core.upper()}"
+    size = "" if model.core == "none" else f" of {model.hidden_size} units"
+    frames = "single frames" if env.frame_stack == 1 else f"stacks of {env.frame_stack} frames"
+    blank = f", of which {env.flicker:.0%} are blank" if env.flicker else ""
+    scores = [
+        ["Score", *(_spread(each.plain) for each in results.values())],
+        [f"With sticky actions ({card.sticky_actions})", *(_spread(each.sticky) for each in results.values())],
+        ["With memory wiped before every step", *(_spread(each.wiped) for each in results.values())],
+        ["Human-normalised score", *(_percent(card.normalized(each.plain)) for each in results.values())],
+        ["Steps of training", *(f"{each.steps:,}" for each in results.values())],
+        ["Minutes of training", *(f"{each.minutes:.1f}" for each in results.values())],
+    ]
+    facts = [
+        ["Seed", str(config.seed)],
+        *([["History", _escape(card.history)]] if card.history else []),
+        ["Hardware", _escape(card.hardware)],
+        ["Versions", _escape(", ".join(f"{package} {version}" for package, version in card.versions.items()))],
+        [f"SHA-256 of `{cards.WEIGHTS}`", f"`{card.sha256}`"],
+    ]
+    blocks = [
+        f"<!-- Made from {zoo_names.CARD} by `python -m parlzoo.zoo`. -->\n# {card.name}",
+        _wrap(
+            f"{config.algorithm.name.upper()} on {env.name}, with the `{model.encoder}` encoder and {core}{size}. "
+            f"It sees {frames}, grey, at {env.image_size}x{env.image_size}{blank}."
+        ),
+        f"![The opening of a game]({cards.GIF}) ![The learning curve]({cards.CURVE_PNG})",
+        f"```bash\nparlzoo play {card.name}\n```",
+        _table(["", *results], scores),
+        "## Protocol",
+        *_protocol(card),
+        "## Training",
+        _table(["Fact", "Value"], facts),
+        *_reproduction(card),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _protocol(card: Card) -> list[str]:
+    env, games = card.config.env, len(card.agent.plain.returns)
+    options = {"noop_max": 30, "use_fire_reset": True, **emulator_options(env)}  # the first two are ale-py's defaults
+    fire = ", and FIRE if the game has it" if options["use_fire_reset"] else ""
+    sticky = f"sticky with a chance of {env.sticky_actions}" if env.sticky_actions else "not sticky"
+    frames = options["max_num_frames_per_episode"]
+    text = (
+        f"Each score is the mean ± the standard deviation of {games} whole games with unclipped rewards, on seeds "
+        "that were used neither in training nor in choosing the checkpoint. Actions are drawn from the policy, last "
+        f"{FRAME_SKIP} frames, and are {sticky} unless the row says so. A game starts with up to "
+        f"{options['noop_max']} no-ops{fire}, and is cut at {frames:,} frames. The human-normalised score puts random "
+        "play at 0% and a human tester at 100%, by the scores for the ordinary game in DeepMind's DQN Zoo. "
+        f"[{zoo_names.CARD}]({zoo_names.CARD}) has every game's score. This plays the first again, which scored "
+        f"{card.agent.plain.returns[0]:g}, and the seeds after it play the others:"
+    )
+    return [_wrap(text), f"```bash\nparlzoo eval {card.name} --episodes 1 --seed {card.first_seed}\n```"]
+
+
+def _reproduction(card: Card) -> list[str]:
+    config, steps = card.config, card.agent.steps
+    command = f"parlzoo train {zoo_names.FOLDER}/{card.name}/{cards.CONFIG}"
+    commands = [command]
+    if card.baseline:
+        longer = f" --steps {card.baseline.steps}" if card.baseline.steps != steps else ""
+        commands.append(f"{command} --set model.core=none{longer}")
+    text = f"[{cards.CURVE_CSV}]({cards.CURVE_CSV}) holds the curve. "
+    if recipes.ended_early(config, steps):
+        text += (
+            f"The weights are from step {steps:,} of a run planned for {config.steps:,}, so the config ends there "
+            "and keeps the longer run's schedules. "
+        )
+    text += "Another processor rounds differently, and so ends with another agent. "
+    text += "In a clone, this trains " + (
+        "the run's last settings, without its history:" if card.history else "it again:"
+    )
+    return [_wrap(text), "\n".join(["```bash", *commands, "```"])]
+
+
+def _examples(root: Path, found: list[Card], top: str) -> str:
+    """A row for each name of a config file, and a column for each algorithm."""
+    paths = {(path.stem, path.parts[-3]): path for path in root.glob("examples/*/configs/*.yaml")}
+
+    def cell(path: Path | None) -> str:
+        if path is None:
+            return ""
+        link = f"({top}{path.relative_to(root).as_posix()})"
+        card = _trained_from(resolve([read_file(path)]), found)
+        if card is None:
+            return f"[untried]{link}"
+        steps = card.agent.steps
+        how_far = f"to {_millions(steps)}" if recipes.ended_early(card.config, steps) else "to the end"
+        return f"[trained {how_far}]{link}: {_link(card, top)}"
+
+    stems = sorted({stem for stem, _ in paths})
+    rows = ([f"`{stem}.yaml`", *(cell(paths.get((stem, algorithm))) for algorithm in ALGORITHMS)] for stem in stems)
+    return _table(["File", *(f"`examples/{algorithm}/configs/`" for algorithm in ALGORITHMS)], rows)
+
+
+def _trained_from(config: Config, found: list[Card]) -> Card | None:
+    unchanged = (card for card in found if not card.history)
+    return next((card for card in unchanged if not recipes.differences(config, card.config, ("seed", "actors."))), None)
+
+
+def _read(path: Path) -> str | None:
+    return path.read_text(encoding="utf-8") if path.is_file() else None
+
+
+def _fill(text: str, marker: str, content: str) -> str:
+    start, end = f"<!-- {marker} -->", f"<!-- /{marker} -->"
+    return re.sub(f"{start}.*?{end}", lambda _: f"{start}\n\n{content}\n\n{end}", text, flags=re.DOTALL)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, ["---"] * len(headings), *rows))
+
+
+def _link(card: Card, top: str) -> str:
+    return f"[`{card.name}`]({top}{zoo_names.FOLDER}/{card.name}/{cards.PAGE})"
+
+
+def _wrap(text: str) -> str:
+    return textwrap.fill(text, 118, break_long_words=False, break_on_hyphens=False)
+
+
+def _escape(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}"
+
+
+def _spread(score: Score) -> str:
+    return f"{_number(score.mean)} ± {_number(score.std)}"
+
+
+def _percent(share: float | None) -> str:
+    return "unknown" if share is None else f"{share:,.0%}"
+
+
+def _millions(steps: int) -> str:
+    return f"{steps / 1e6:.1f}M"

@@ -1,0 +1,170 @@
+"""From a finished run to a folder of the zoo. All that can be refused is refused before a game is played."""
+
+import contextlib
+import os
+import platform
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from parlzoo import env_names, storage, zoo_names
+from parlzoo.config import Config, to_yaml
+from parlzoo.errors import UserError
+from parlzoo.runs import Run, checkpoints
+from parlzoo.zoo import cards, pages, pictures, recipes, scoring
+from parlzoo.zoo.cards import Card, Result
+
+MAX_WEIGHT_BYTES = 3_000_000
+MAX_ZOO_BYTES = 30_000_000  # the wheel's limit; zipping the weights saves more than the code adds
+_FILES = {
+    *(storage.RECORD, zoo_names.CARD, cards.WEIGHTS, cards.CONFIG),
+    *(cards.PAGE, cards.CURVE_PNG, cards.CURVE_CSV, cards.GIF),
+}
+
+
+class _Trained(NamedTuple):
+    """A checkpoint, and its run's metrics up to it."""
+
+    run: Run
+    checkpoint: Path
+    record: dict[str, Any]
+    config: Config
+    lines: list[dict[str, float]]
+
+    @property
+    def step(self) -> int:
+        return self.record["step"]
+
+    def result(self) -> Result:
+        scores = scoring.score(self.checkpoint, self.config, self.run.path)
+        return Result(steps=self.step, minutes=round(self.lines[-1]["time"] / 60, 1), **scores)
+
+
+def publish(
+    source: Path,
+    name: str,
+    root: Path,
+    baseline: Path | None = None,
+    hardware_note: str = "",
+    history: str = "",
+    force: bool = False,
+) -> Card:
+    """Write `root`/models/`name`, whole or not at all. `source` is a finished run, or any checkpoint in a run."""
+    agent = _open(source, history)
+    out = root / zoo_names.FOLDER / name
+    _check_name(name, agent.config)
+    _check_room(out, agent.checkpoint, force)
+    rival = None if baseline is None else _open(baseline, history)
+    if rival is not None:
+        _check_baseline(agent, rival)
+    storage.make_room(out)
+    card = Card(
+        name=name,
+        sha256=agent.record["sha256"]["weights"],
+        hardware=", ".join(filter(None, [_hardware(), hardware_note.strip()])),
+        history=history.strip(),
+        versions=agent.record["versions"],
+        first_seed=scoring.SEED,
+        sticky_actions=scoring.STICKY_ACTIONS,
+        agent=agent.result(),
+        baseline=None if rival is None else rival.result(),
+        config=agent.config,
+    )
+    # Beside `out`, because only a rename within one file system is all or nothing.
+    with tempfile.TemporaryDirectory(storage.PARTIAL, f".{name}.", out.parent) as beside:
+        new, old = Path(beside, "new"), Path(beside, "old")
+        _write(new, card, agent, rival)
+        _check_room(out, agent.checkpoint, force)  # again, as the games took a while
+        try:
+            if out.exists():
+                out.rename(old)
+            new.rename(out)
+        finally:
+            if old.exists() and not out.exists():
+                old.rename(out)
+    return card
+
+
+def _write(folder: Path, card: Card, agent: _Trained, rival: _Trained | None) -> None:
+    """The folder is a checkpoint without an optimizer, so whatever opens a checkpoint opens it."""
+    record = {key: agent.record[key] for key in ("config", "spaces", "versions", "step")}
+    storage.write_checkpoint(folder, {"weights": storage.read_arrays(agent.checkpoint, "weights")}, record)
+    config = recipes.cut_at(agent.config, agent.step).to_json()
+    (folder / cards.CONFIG).write_bytes(to_yaml({**config, "versions": card.versions}).encode())
+    pictures.write_curves(folder, card.name, {each.config.model.core: each.lines for each in (agent, rival) if each})
+    pictures.write_gif(folder)
+    cards.write_card(folder, card)
+    (folder / cards.PAGE).write_bytes(pages.card_page(card).encode())
+
+
+def _open(source: Path, history: str) -> _Trained:
+    source = source.expanduser().resolve()
+    checkpoint = checkpoints.find_checkpoint(source)
+    run, record = Run(checkpoint.parent.parent), storage.read_record(checkpoint)
+    storage.read_arrays(checkpoint, "weights")
+    lines = [line for line in run.metrics() if line["step"] <= record["step"]]
+    if "config" not in record or not lines or pictures.SCORE_TAG not in lines[-1]:
+        raise UserError(f"{source} has no learning curve. Give a run in which games ended, or a checkpoint inside one.")
+    if checkpoint != source and not (run.finished and checkpoint == checkpoints.all_in(run.path)[-1]):
+        raise UserError(f"{source} has not finished. Resume it, or name one of its checkpoints, such as {checkpoint}.")
+    for key in ("address", "files"):  # of a Ray cluster, which no reader of the card can reach
+        record["config"]["actors"].pop(key, None)
+    config = Config.model_validate(record["config"])
+    if config.model.source or config.algorithm.source or config.agent.source:
+        raise UserError(f"{source} used code of your own, which the zoo can't ship. Train with the built-in parts.")
+    if not env_names.parse(config.env.name).rom:
+        raise UserError(f"{source} was trained on {config.env.name}, but the zoo holds Atari agents only.")
+    if not history.strip() and not recipes.follows(config, lines):
+        raise UserError(
+            f"{source} was resumed with other settings, so its config would not reproduce it. "
+            "Say for the card how it was trained: --history TEXT."
+        )
+    return _Trained(run, checkpoint, record, config, lines)
+
+
+def _check_name(name: str, config: Config) -> None:
+    algorithm, game = config.algorithm.name, str(env_names.parse(config.env.name).rom).replace("_", "-")
+    fits = name.startswith(f"{algorithm}-") and f"-{game}-" in f"{name}-"
+    if not zoo_names.NAME.fullmatch(name) or len(name) > 60 or not fits:
+        raise UserError(
+            f"The name {name[:80]!r} must start with the run's algorithm and hold its game, as {algorithm}-{game} "
+            "does, in at most 60 lower-case letters, digits and hyphens."
+        )
+
+
+def _check_room(out: Path, checkpoint: Path, force: bool) -> None:
+    if out.exists() and (not out.is_dir() or {path.name for path in out.iterdir()} - _FILES):
+        raise UserError(f"{out} holds something other than a zoo agent. Move that away, or choose another --name.")
+    if out.exists() and not force:
+        raise UserError(f"{out.name} is published already. Add --force to replace it, or choose another --name.")
+    size = (checkpoint / cards.WEIGHTS).stat().st_size
+    if size >= MAX_WEIGHT_BYTES:
+        raise UserError(
+            f"The weights take {size:,} bytes, but must stay under {MAX_WEIGHT_BYTES:,}. "
+            "Train with a lower env.image_size or model.hidden_size."
+        )
+    others = (folder / cards.WEIGHTS for folder in zoo_names.agents(out.parent).values() if folder != out)
+    if (total := size + sum(path.stat().st_size for path in others)) > MAX_ZOO_BYTES:
+        raise UserError(
+            f"The zoo's weights would take {total:,} bytes, but the wheel has room for {MAX_ZOO_BYTES:,}. "
+            "Remove an agent, or train a smaller one."
+        )
+
+
+def _check_baseline(agent: _Trained, rival: _Trained) -> None:
+    if rival.config.model.core != "none" or agent.config.model.core == "none":
+        raise UserError("The agent must have a core, and its baseline none. Train that with --set model.core=none.")
+    if found := recipes.differences(agent.config, rival.config, ignoring=("model.core",)):
+        raise UserError(f"The baseline must differ in model.core alone, but also differs in {', '.join(found)}.")
+    if rival.step < agent.step:
+        raise UserError(f"The baseline has {rival.step:,} steps, and the agent {agent.step:,}. Train it as long.")
+
+
+def _hardware() -> str:
+    """Of this machine, as a run does not record its own."""
+    processor = platform.processor() or platform.machine()
+    with contextlib.suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        processor = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return f"{cores} {'core' if cores == 1 else 'cores'} of {processor}, {platform.system()}"
