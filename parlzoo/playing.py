@@ -29,6 +29,7 @@ from parlzoo.sources import Source
 from parlzoo.tree import Tree
 
 DEFAULT_STEPS = 2_000
+GLIMPSE_STEPS = 500  # for someone who named no file, and is waiting to see the game
 MAX_STEPS = 100_000
 _UNCHANGED = 255  # the transparent entry of a GIF's palette
 _log = logging.getLogger("parlzoo")
@@ -47,14 +48,17 @@ def play(
     *,
     seed: int = 0,
     greedy: bool = False,
-    max_steps: int = DEFAULT_STEPS,
+    max_steps: int | None = None,
     model: Source | None = None,
     env: Source | None = None,
 ) -> Recording:
     """Record a game to `out`, a `.gif` or `.mp4` file. `model` and `env` replace the recorded ones.
 
-    Without `out`, it goes to a new GIF in the working directory, named after `source`.
+    Without `out`, it goes to a new GIF in the working directory, named after `source`. `max_steps` is then 500
+    by default, and otherwise 2,000.
     """
+    if max_steps is None:
+        max_steps = GLIMPSE_STEPS if out is None else DEFAULT_STEPS
     wanted = _default_out(source) if out is None else Path(out).expanduser()
     write = _write_gif if out is None else _choose_writer(wanted)
     if not 1 <= max_steps <= MAX_STEPS or seed < 0:

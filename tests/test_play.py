@@ -173,9 +173,10 @@ def test_bad_input_is_named(flags, message, cli, tmp_path, monkeypatch):
     assert result.status == 2 and message in result.err and not list(tmp_path.iterdir())
 
 
-def test_with_no_out_a_new_gif_is_named_after_the_source(cli, trained, tmp_path):
+def test_with_no_out_a_new_gif_is_named_after_the_source(cli, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(playing, "GLIMPSE_STEPS", 1)
     (tmp_path / f"{trained.path.name}.gif").write_text("mine")
-    result = cli("play", trained.path, "--max-steps", 1)
+    result = cli("play", trained.path)
     assert f"to {trained.path.name}-2.gif" in result.out and result.out.endswith("or an image viewer.\n")
     assert len(frames_of(tmp_path / f"{trained.path.name}-2.gif")) == 2 and len(list(tmp_path.iterdir())) == 2
     assert (tmp_path / f"{trained.path.name}.gif").read_text() == "mine"

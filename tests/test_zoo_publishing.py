@@ -17,7 +17,6 @@ import parlzoo
 from parlzoo import storage
 from parlzoo.config import layer_from_pairs, resolve
 from parlzoo.core.schedules import factor
-from parlzoo.envs.atari import AtariEnvs
 from parlzoo.runs import checkpoints
 from parlzoo.spaces import Spaces
 from parlzoo.zoo import cards, pages, pictures, publishing, recipes, scoring
@@ -124,20 +123,23 @@ def test_a_run_becomes_an_agent_whose_commands_give_its_scores_and_weights(run, 
 @pytest.mark.parametrize("wipe_memory", [False, True])
 def test_games_played_side_by_side_are_those_that_eval_plays(wipe_memory, original, monkeypatch):
     policy, seeds = parlzoo.load(original), [5, 6, 7]
-    policy.player.set_weights({name: 30 * array for name, array in policy.player.get_weights().items()})  # so they tell
     policy.env_config = policy.env_config.model_copy(update={"max_episode_steps": 15, "flicker": 0.5})
     monkeypatch.setattr(scoring, "_AT_ONCE", 2)
-    sent, send = {}, AtariEnvs.send
+    drawn, choose = {}, scoring.choose
 
-    def note(envs, slots, actions):
-        sent.setdefault(envs, []).append(int(actions[0]))
-        send(envs, slots, actions)
+    def note(logits, space, rng):
+        action = choose(logits, space, rng)
+        if rng is not None:  # each game has its own
+            drawn.setdefault(rng, []).append([*logits[0], action[0]])
+        return action
 
-    monkeypatch.setattr(AtariEnvs, "send", note)
+    monkeypatch.setattr(scoring, "choose", note)
+    monkeypatch.setattr("parlzoo.player.choose", note)
     together = dict(scoring.play(policy.player, policy.env_config, seeds, wipe_memory))
     assert together == {seed: policy.evaluate(1, seed=seed, wipe_memory=wipe_memory).mean for seed in seeds}
-    actions = list(sent.values())
-    assert actions[:3] == actions[3:] and actions[0] != actions[1]
+    steps = list(drawn.values())
+    for side_by_side, alone in zip(steps[:3], steps[3:], strict=True):
+        np.testing.assert_allclose(side_by_side, alone, atol=1e-6)
 
 
 def test_the_card_and_the_tables_show_each_protocol_and_no_game_is_played_twice(run, publish, games, tmp_path):

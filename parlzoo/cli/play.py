@@ -8,14 +8,18 @@ import sys
 from pathlib import Path
 
 from parlzoo.cli.evaluate import add_game_arguments
-from parlzoo.playing import DEFAULT_STEPS, play
+from parlzoo.playing import DEFAULT_STEPS, GLIMPSE_STEPS, play
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_game_arguments(parser)
     add = parser.add_argument
     add("--out", metavar="FILE.gif|FILE.mp4", help="default: a new GIF here, which is then shown; MP4 needs `video`")
-    add("--max-steps", type=int, default=DEFAULT_STEPS, help=f"stop a longer game here; default: {DEFAULT_STEPS}")
+    add(
+        "--max-steps",
+        type=int,
+        help=f"stop a longer game here; default: {GLIMPSE_STEPS}, or {DEFAULT_STEPS} with --out",
+    )
 
 
 def run(options: argparse.Namespace) -> None:
