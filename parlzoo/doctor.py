@@ -22,7 +22,13 @@ _RANGES = {
     "visualdl": ">=2.5.3,<3",
     "numpy": ">=1.26,<3",
 }
-_EXTRAS = {"onnx": ("paddle2onnx", "onnxruntime"), "video": ("imageio", "imageio-ffmpeg")}
+_EXTRAS = {
+    "onnx": ("paddle2onnx", "onnxruntime"),
+    "video": ("imageio", "imageio-ffmpeg"),
+    "ray": ("ray",),
+    "bsuite": ("bsuite",),
+    "unity": ("mlagents-envs",),
+}
 _PROBE_SECONDS = 300
 _PROBE = (
     "import parlzoo, paddle; x = paddle.ones([2, 2]); assert float((x @ x).sum()) == 8; "

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from parlzoo import runs, sources, spaces, tree
+from parlzoo import env_names, runs, sources, spaces, tree
 from parlzoo.config import EnvConfig
 from parlzoo.envs import Blueprint
 from parlzoo.errors import UserError
@@ -76,9 +76,11 @@ class Policy:
             raise UserError("This export records no environment. Give one: --env FILE.py:FACTORY, or env=...")
         config = self.env_config or EnvConfig(name="The environment")
         if isinstance(env, str):
-            if not sources.is_file(env):
-                raise UserError(f"{env!r} must be a FILE.py:FACTORY that makes the environment of training.")
-            return Blueprint.of(config.model_copy(update={"name": sources.anchor(env, Path())}))
+            if not sources.is_file(env) and not env_names.is_unity(env):
+                raise UserError(
+                    f"{env!r} must be a FILE.py:FACTORY or a unity/PATH that makes the environment of training."
+                )
+            return Blueprint.of(config.model_copy(update={"name": env_names.anchor(env, Path())}))
         return Blueprint.of(config, env)
 
 

@@ -45,12 +45,14 @@ def test_the_tour(cli, tmp_path):
     means = []
     for line in tour.splitlines():
         arguments = shlex.split(line, comments=True)[1:]
-        result = cli(*arguments, *{"eval": ["--json"], "train": ["--set", "actors.count=0"]}.get(arguments[0], []))
+        more = {"eval": ["--json"], "train": ["--set=actors.count=0"], "sweep": ["--set=actors.count=0"]}
+        result = cli(*arguments, *more.get(arguments[0], []))
         assert result.status == 0, result.err
         means += [json.loads(result.out)["mean"]] if arguments[0] == "eval" else []
     assert means == [pytest.approx(1, abs=0.1), pytest.approx(0, abs=0.3)]
     assert (tmp_path / "demo.gif").is_file()
     assert (tmp_path / "export/manifest.json").is_file()
+    assert "CueRecall" in (tmp_path / "report/report.md").read_text(encoding="utf-8")
 
 
 def test_the_python_snippet_runs_as_a_script_with_no_guard(tmp_path):

@@ -103,6 +103,13 @@ def test_a_zoo_of_format_version_1_still_serves_every_command(old_zoo, cli, tmp_
     ).read_bytes()
 
 
+def test_a_model_that_does_not_fit_is_told_what_to_set(old_zoo, cli):
+    command = ["train", "--algo", "ppo", "--init-from", TINY, "--dry-run"]
+    refused = cli(*command)
+    assert refused.status == 2 and "--set model.previous_action=false" in refused.err
+    assert cli(*command, *refused.err.partition("add: ")[2].split()).status == 0
+
+
 def test_a_name_exports(old_zoo, cli, tmp_path):
     assert cli("export", TINY, "--out", "export").status == 0
     assert parlzoo.load(tmp_path / "export").env_config == cards.read_card(old_zoo / TINY).config.env

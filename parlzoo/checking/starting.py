@@ -6,6 +6,7 @@ from typing import Any
 
 from parlzoo.checking.report import Report
 from parlzoo.config import Layer, layer_from_pairs, read_file
+from parlzoo.envs.unity import one_play
 from parlzoo.runtime import require_paddle
 from parlzoo.sources import Source
 from parlzoo.training.planning import plan
@@ -30,6 +31,7 @@ def check(
     return check_layers(layers, "check()", model, env, [layer_from_pairs("set", set or {})])
 
 
+@one_play()
 def check_layers(
     before: list[Layer], origin: str, model: Source | None, env: Source | None, after: list[Layer]
 ) -> Report:

@@ -1,6 +1,7 @@
 """Static graph: a function of tensors, traced into one program that Paddle runs forward and backward."""
 
 import contextlib
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -31,6 +32,25 @@ def refusing_branches() -> Iterator[None]:
         yield
     finally:
         del variable.__bool__
+
+
+@contextlib.contextmanager
+def _without_call_stacks() -> Iterator[None]:
+    """Paddle 3 takes the Python stack at each op that it traces, and never frees it: 10 MB for a small LSTM."""
+    before = vars(sys).get("tracebacklimit")
+    sys.tracebacklimit = 0
+    try:
+        yield
+    finally:
+        if before is None:
+            del sys.tracebacklimit
+        else:
+            sys.tracebacklimit = before
+
+
+def free_programs() -> None:
+    """Paddle keeps the executor of every program that has run. Call this only while no model is running."""
+    paddle.base.core.clear_executor_cache()
 
 
 class Compiled:
@@ -72,7 +92,8 @@ class Compiled:
 
         def program(arguments: Tree) -> Tree:
             try:
-                results = static(tree.leaves(arguments))
+                with contextlib.nullcontext() if traced else _without_call_stacks():
+                    results = static(tree.leaves(arguments))
             except Exception as error:
                 raise ModelError(
                     f"The model can't run as a static graph. {summarize(traced.get('error', error))}\n"

@@ -106,6 +106,11 @@ def locked(run: Run) -> Iterator[None]:
         lock.release()
 
 
+def wait_until_free(run: Run, seconds: float) -> None:
+    with contextlib.suppress(OSError), filelock.FileLock(run.path / LOCK, timeout=seconds):
+        pass
+
+
 def clear(run: Run) -> None:
     """Remove what parlzoo wrote, and nothing that the user keeps beside it."""
     checkpoints.prune(run.path, keep=0, best_step=None)

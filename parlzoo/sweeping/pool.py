@@ -8,6 +8,7 @@ import queue
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from parlzoo import cluster
 from parlzoo.errors import UserError
@@ -16,14 +17,13 @@ from parlzoo.runs import Run, folder
 from parlzoo.runtime import thread_count
 from parlzoo.sweeping.display import Display
 from parlzoo.sweeping.jobs import Job
-from parlzoo.sweeping.runner import Outcome, Runner
+from parlzoo.sweeping.runner import SECONDS_TO_SAVE, Outcome, Runner
 from parlzoo.training.interrupts import Interrupts
 from parlzoo.workers import AnyWorker, Worker, WorkerDiedError, close_all, wait
 
 MAX_WORKERS = 1024
 _RETRIES = 2  # for a run whose worker was killed from outside, or lost with its node
 _CORES_FOR_A_RUN = 2  # a learner and an actor
-_SECONDS_TO_SAVE = 120
 _NO_TIMEOUT = {Phase.WORKING: math.inf}  # a run watches its own actors
 
 
@@ -43,11 +43,10 @@ def run_jobs(jobs: Sequence[Job], workers: int | None = None) -> dict[Run, str]:
         count = min(workers or sum(max(each // _CORES_FOR_A_RUN, 1) for each in cores), len(waiting))
         # The most threads for each worker with which all the workers still fit on the nodes.
         threads = next((n for n in range(max(cores), 0, -1) if sum(each // n for each in cores) >= count), 1)
-        permit = waiting[0].run.path.parent / f".sweep-{uuid.uuid4().hex[:8]}"
         inbox: queue.Queue = queue.Queue()
         numbers = itertools.count(1)
 
-        def spawn() -> AnyWorker:
+        def spawn(permit: Path) -> AnyWorker:
             number = next(numbers)
             place = (f"Worker {number}", _NO_TIMEOUT, inbox)
             # A replacement reserves no CPU, so that the sweep goes on even if the nodes that are left are full.
@@ -56,26 +55,21 @@ def run_jobs(jobs: Sequence[Job], workers: int | None = None) -> dict[Run, str]:
             return worker
 
         display.say(f"{len(waiting):,} of {len(jobs):,} runs to train, on {count} worker{'s' * (count > 1)}.")
-        pool = _Pool(waiting, spawn, display)
-        try:
-            permit.touch()
-            return pool.work(count)
-        finally:
-            permit.unlink(missing_ok=True)
-            pool.close()
+        return stack.enter_context(contextlib.closing(_Pool(waiting, spawn, display))).work(count)
 
 
 class _Pool:
-    def __init__(self, jobs: Sequence[Job], spawn: Callable[[], AnyWorker], display: Display) -> None:
+    def __init__(self, jobs: Sequence[Job], spawn: Callable[[Path], AnyWorker], display: Display) -> None:
         self._waiting, self._spawn, self._display = deque(jobs), spawn, display
         self._workers: list[AnyWorker] = []
+        self._permits: dict[str, Path] = {}  # by the worker's name
         self._busy: dict[AnyWorker, tuple[Job, int | None]] = {}  # with the time at which its config was written
         self._retries: Counter[Run] = Counter()
         self._failures: dict[Run, str] = {}
 
     def work(self, count: int) -> dict[Run, str]:
         for _ in range(count):
-            self._workers.append(self._spawn())
+            self._add_worker()
         while self._waiting or self._busy:
             try:
                 worker, outcome = wait(self._workers, self._show)
@@ -87,7 +81,7 @@ class _Pool:
             if self._waiting:
                 job = self._waiting.popleft()
                 self._busy[worker] = job, _started_at(job.run)
-                worker.send("train", job.request)
+                worker.send("train", job.request, job.run if self._retries[job.run] else None)
             else:
                 self._workers.remove(worker)
                 worker.close()
@@ -95,13 +89,21 @@ class _Pool:
 
     def close(self) -> None:
         """Give the runs that are under way the time to save themselves."""
+        for permit in self._permits.values():
+            permit.unlink(missing_ok=True)
         if self._busy:
             self._display.say("Saving the runs that are under way. To go on later, add --resume.")
         with contextlib.suppress(queue.Empty):
             while self._busy:
-                worker, *_ = next(iter(self._busy)).inbox.get(timeout=_SECONDS_TO_SAVE)
+                worker, *_ = next(iter(self._busy)).inbox.get(timeout=SECONDS_TO_SAVE)
                 self._busy.pop(worker, None)
         close_all(self._workers)
+
+    def _add_worker(self) -> None:
+        permit = self._waiting[0].run.path.with_name(f".sweep-{uuid.uuid4().hex[:8]}")
+        permit.touch()
+        self._workers.append(self._spawn(permit))
+        self._permits[self._workers[-1].name] = permit
 
     def _show(self) -> None:
         self._display.show([job.run for job, _ in self._busy.values()])
@@ -113,6 +115,7 @@ class _Pool:
 
     def _replace(self, death: WorkerDiedError) -> None:
         self._workers.remove(death.worker)
+        self._permits[death.worker.name].unlink(missing_ok=True)
         death.worker.close(grace=0)
         job, before = self._busy.pop(death.worker, (None, None))
         if job is None:
@@ -127,7 +130,7 @@ class _Pool:
         else:
             self._end(job, Outcome(str(death), []))
         if self._waiting:
-            self._workers.append(self._spawn())
+            self._add_worker()
 
 
 def _started_at(run: Run) -> int | None:

@@ -4,16 +4,20 @@ import gc
 import logging
 import logging.handlers
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from parlzoo.errors import TrainingError, UserError, summarize
 from parlzoo.heartbeat import Heartbeat
+from parlzoo.runs import Run, folder
 from parlzoo.training.callbacks import Callback
 from parlzoo.training.starting import Request
 
 if TYPE_CHECKING:
     from parlzoo.training.loop import Trainer
+
+SECONDS_TO_SAVE = 120
 
 
 class Outcome(NamedTuple):
@@ -36,16 +40,20 @@ class Runner(Callback):
         log.setLevel(logging.WARNING)
         log.propagate = False
 
-    def train(self, request: Request) -> Outcome:
+    def train(self, request: Request, taken_over: Run | None) -> Outcome:
         self._heard.flush()
         problem = None
         try:
+            if taken_over:  # a worker on a lost node may live on, until it sees that its permit is gone
+                folder.wait_until_free(taken_over, SECONDS_TO_SAVE)
             request.start([self])
         except (UserError, TrainingError) as error:
             problem = str(error)
         except BaseException as error:  # the user's code may even call sys.exit
             problem = summarize(error)
         gc.collect()  # a model is a cycle of references, and its tensors are too few objects to set the collector off
+        if graph := sys.modules.get("parlzoo.core.graph"):  # not imported if the run failed early
+            graph.free_programs()
         return Outcome(problem, [record.getMessage() for record in self._heard.buffer])
 
     def on_update(self, trainer: "Trainer", metrics: dict[str, float]) -> None:

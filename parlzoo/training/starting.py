@@ -15,7 +15,7 @@ from parlzoo import sources, storage
 from parlzoo.config import ALGORITHMS, Config, Layer, layer_from_pairs, read_file, resolve
 from parlzoo.envs import Blueprint
 from parlzoo.envs.unity import one_play
-from parlzoo.errors import UserError
+from parlzoo.errors import ModelError, UserError
 from parlzoo.parl_weights import read_parl_weights
 from parlzoo.runs import Run, checkpoints, find_checkpoint, folder
 from parlzoo.runtime import require_paddle, thread_count
@@ -127,8 +127,12 @@ class Request:
         warn_of_noise(agent.algorithm.model)
         if config.graph == "static":  # a model that can't be traced is refused before anything is written
             agent.step(spaces.blank_inputs(2), agent.initial_state(2))
-        if weights is not None:
-            agent.set_weights(weights)
+        if self.init_from is not None and weights is not None:
+            try:
+                agent.set_weights(weights)
+            except ModelError as error:
+                mend = checkpoints.how_to_fit(self.init_from.expanduser(), config, spaces)
+                raise ModelError(f"{error}{mend}") from None
         return recipe, blueprint, agent
 
     def start(self, callbacks: Sequence[Callback]) -> Run:
