@@ -41,9 +41,9 @@ _VECTORS: dict[str, Values] = {
 _ALL_VECTORS: Values = {"steps": 300_000, "model": {"encoder": "mlp", "hidden_size": 64}}
 
 _BSUITE: dict[str, Values] = {
-    "impala": {"algorithm": {"minibatches": 1, "learning_rate": 3e-3}},
-    "a2c": {"algorithm": {"learning_rate": 3e-3}},
-    "ppo": {"algorithm": {"minibatches": 1, "learning_rate": 3e-3}},
+    "impala": {"algorithm": {"minibatches": 1, "learning_rate": 5e-3}},
+    "a2c": {"algorithm": {"learning_rate": 5e-3}},
+    "ppo": {"env": {"num_envs": 50}, "algorithm": {"epochs": 3, "minibatches": 1, "learning_rate": 1e-2}},
 }
 _LONGEST_ROLLOUT = 101  # memory_len's longest episode
 
@@ -57,7 +57,7 @@ _BY_KIND: dict[Kind, Values] = {
         "env": {"num_envs": 20},  # divides both of bsuite's counts of episodes
         "actors": {"count": 0},  # its environments are trusted, and a step costs less than handing it over
         "model": {"normalize": False},
-        "algorithm": {"scale_values": False, "optimizer": "muon"},
+        "algorithm": {"scale_values": False, "optimizer": "muon", "trace_lambda": 0.8},
     },
 }
 
