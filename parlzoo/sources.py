@@ -1,5 +1,6 @@
 """The user's own classes and functions, named in text as `FILE.py:NAME` or `package.module:NAME`."""
 
+import contextlib
 import hashlib
 import importlib
 import importlib.util
@@ -7,7 +8,7 @@ import io
 import operator
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
@@ -19,7 +20,7 @@ from parlzoo.errors import UserError, suggest, summarize
 
 Source = str | Callable[..., Any]
 MIRROR = "PARLZOO_MIRROR"  # set on a Ray node to the folder that holds its copies of the user's files
-_SCRIPT = "__main__"
+_SCRIPT, _OWN_MODULE = "__main__", "parlzoo_source_"
 _importing: ContextVar[Path | None] = ContextVar("parlzoo_importing", default=None)
 
 
@@ -103,6 +104,23 @@ def refuse_during_import() -> None:
         raise UserError(f'{path.name} trains when imported. Put that under `if __name__ == "__main__":`.')
 
 
+@contextlib.contextmanager
+def forgetting_imports() -> Iterator[None]:
+    """Afterwards, forget each `FILE.py` and its neighbours: the next one may have other neighbours of those names."""
+    before = list(sys.path)
+    try:
+        yield
+    finally:
+        own = [module for name, module in sys.modules.items() if name.startswith(_OWN_MODULE)]
+        folders = {Path(module.__file__ or "").parent for module in own} - set(map(Path, before))
+        sys.path[:] = [entry for entry in sys.path if Path(entry) not in folders]
+        for name, module in list(sys.modules.items()):
+            top, file = name.partition(".")[0], Path(getattr(module, "__dict__", {}).get("__file__") or "")
+            beside = any(file.parent == folder or file.is_relative_to(folder / top) for folder in folders)
+            if name.startswith(_OWN_MODULE) or (beside and file.suffix == ".py"):
+                del sys.modules[name]
+
+
 def _snapshot(source: str) -> _Snapshot:
     if isinstance(source, _Snapshot):
         return source
@@ -141,7 +159,7 @@ def _is_importable(module: ModuleType) -> bool:
 
 def _import_file(path: Path, code: bytes) -> ModuleType:
     # Two files called model.py must not clash, and an edited one must be read again.
-    name = "parlzoo_source_" + hashlib.sha256(bytes(path) + code).hexdigest()[:16]
+    name = _OWN_MODULE + hashlib.sha256(bytes(path) + code).hexdigest()[:16]
     if name in sys.modules:
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)

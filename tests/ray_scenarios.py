@@ -126,7 +126,7 @@ def cluster_sweep_outlives_a_node():
         sweep = ["-m", "parlzoo", "sweep", *OWN, *flags, "--algo=a2c", "--seeds=1-3", "--set=actors.count=0"]
         hidden = python(*sweep, "--runs-dir=own/runs")
         assert hidden.returncode == 2 and b"storage that all the nodes share" in hidden.stderr, hidden.stderr
-        with Job(Path.cwd(), *sweep, "--steps=30000") as job:
+        with Job(Path.cwd(), *sweep, "--steps=12000") as job:
             job.wait_for(lambda: runs[0].metrics() and runs[1].metrics())
             os.kill(second_raylet, signal.SIGKILL)
             assert job.end() == 0 and "Another worker takes it up" in job.output, job.output

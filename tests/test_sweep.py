@@ -8,9 +8,11 @@ import tiny_runs
 from processes import Job, is_alive, linux_only, python, workers_of_this_process
 
 import parlzoo
+from parlzoo import sources
 from parlzoo.config import read_assignment
 from parlzoo.envs import seeds_for
 from parlzoo.sweeping import Grid, parse_seeds, parse_variation, plan_jobs
+from parlzoo.sweeping.jobs import mark_outdated
 from parlzoo.training import actors
 
 slow = pytest.mark.slow
@@ -50,6 +52,42 @@ def test_a_sweep_carries_on_past_a_failure_and_resumes(cli, tmp_path):
     grid = Grid.load(tmp_path / "runs", None)
     grid.layers.append(read_assignment("steps=64"))
     assert [job.done for job in plan_jobs(grid, tmp_path / "runs", resume=True, force=False)] == [False, False]
+
+
+def test_resuming_never_mixes_recipes_nor_skips_work(cli, tmp_path):
+    runs, rate = tmp_path / "runs", {"algorithm.learning_rate": 0.01}
+    run = tiny_runs.train(tmp_path, rate, steps=32, run_id="a2c-CueRecall-seed1")
+    assert "learning_rate = 0.01, not" in cli(*flags(), "--env", "CueRecall", "--resume").err  # it is left out
+    assert "1 already finished" in cli(*flags(rate), "--env", "CueRecall", "--resume").out
+    assert "no part of the sweep" in cli("sweep", "--resume", "--envs", "CueRecall").err
+    more = json.loads(cli("sweep", "--resume", "--seeds", "1,2", "--dry-run").out)
+    assert [config["algorithm"]["learning_rate"] for config in more.values()] == [0.01, 0.01]
+
+    def planned(*layers, resume=True):
+        grid = Grid.load(runs, None).changed(list(layers), [], [], None)
+        return plan_jobs(grid, runs, resume=resume, force=not resume)[0]
+
+    # A longer run that died before its next checkpoint.
+    config = run.path / "config.yaml"
+    config.write_text(config.read_text().replace("steps: 32", "steps: 64", 1))
+    assert not planned(read_assignment("steps=64")).done
+
+    # A --force that was interrupted before it reached this run.
+    assert planned().done
+    mark_outdated([planned(resume=False)])
+    assert not planned().done and planned().request.force
+    planned().request.start([])
+    assert planned().done
+
+
+def test_files_with_neighbours_of_one_name_keep_their_own(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "main.py").write_text("from next_door import name\ndef get(): return name")
+        (tmp_path / name / "next_door.py").write_text(f"name = {name!r}")
+    for name in "aba":
+        with sources.forgetting_imports():
+            assert sources.load(f"{tmp_path / name}/main.py:get")() == name
 
 
 def test_a_dry_run_lists_every_combination_and_writes_nothing(cli, tmp_path):

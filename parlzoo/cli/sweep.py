@@ -56,20 +56,13 @@ def _read_grid(options: argparse.Namespace, runs_dir: Path) -> Grid:
         if getattr(options, one) is not None and getattr(options, many) is not None:
             raise UserError(f"Give --{one} or --{many}, not both.")
     layers = read_settings(options.config, options)
-    what_runs = (options.config, options.algo, options.env, options.envs, options.seed, options.seeds, options.vary)
-    if options.resume and not any(what_runs):
-        grid = Grid.load(runs_dir, options.run_id)
-        grid.layers += [layer for layer in layers if layer.values or layer.problems]
-        return grid
+    seeds = [] if options.seeds is None else parse_seeds(options.seeds)
+    variations = [parse_variation(text) for text in options.vary]
+    source = options.init_from and options.init_from.expanduser()
+    init_from = source and str(source.resolve() if source.exists() else source)  # else a zoo name
+    if options.resume and not any((options.config, options.algo, options.env, options.envs)):
+        return Grid.load(runs_dir, options.run_id).changed(layers, seeds, variations, init_from)
     envs = [] if options.envs is None else [name.strip() for name in options.envs.split(",")]
     if not all(envs):
         raise UserError(f"--envs {options.envs[:60]!r} has an empty name. Write it as Pong,Breakout.")
-    init_from = options.init_from and options.init_from.expanduser()
-    return Grid(
-        layers,
-        envs,
-        [] if options.seeds is None else parse_seeds(options.seeds),
-        [parse_variation(text) for text in options.vary],
-        options.run_id,
-        init_from and str(init_from.resolve() if init_from.exists() else init_from),  # else a zoo name
-    )
+    return Grid(layers, envs, seeds, variations, options.run_id, init_from)

@@ -3,6 +3,7 @@
 What passes through stays packed: the relay imports neither Paddle nor the user's code.
 """
 
+import os
 import pickle
 import shutil
 import signal
@@ -31,6 +32,7 @@ class Relay:
     def __init__(self, name: str, timeouts: dict[Phase, float], bundle: Bundle) -> None:
         self._mirror = Path(tempfile.mkdtemp(prefix="parlzoo-files-"))
         bundle.unpack(self._mirror)
+        os.environ["OMP_NUM_THREADS"] = "1"  # Ray sets it to our CPUs, and Paddle warns of that
         self._worker = Worker(name, timeouts)
 
     def version(self) -> str:

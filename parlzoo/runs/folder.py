@@ -21,6 +21,7 @@ from parlzoo.errors import UserError
 from parlzoo.runs import bsuite_log, checkpoints
 
 CONFIG, METRICS, VISUALDL, LOCK = "config.yaml", "metrics.jsonl", "vdlrecords.parlzoo.log", ".lock"
+OUTDATED = ".outdated"  # marks a run that `sweep --force` has yet to replace
 _PACKAGES = ("paddlepaddle", "paddlepaddle-gpu", "gymnasium", "ale-py", "numpy", "bsuite")
 
 
@@ -118,7 +119,7 @@ def clear(run: Run) -> None:
         shutil.rmtree(damaged, ignore_errors=True)
     for log in run.path.glob(bsuite_log.PATTERN):
         log.unlink()
-    for name in (METRICS, VISUALDL, CONFIG):
+    for name in (METRICS, VISUALDL, CONFIG, OUTDATED):
         (run.path / name).unlink(missing_ok=True)
 
 

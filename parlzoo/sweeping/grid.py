@@ -54,9 +54,32 @@ class Grid:
             config = resolve(layers)
             run_id = self._name(config, chosen)
             if run_id.lower() in seen:
-                raise UserError(f"Two runs would both be {run_id}. List each environment, seed and value once.")
+                raise UserError(
+                    f"Two runs would both be {run_id}. List each value once, and give files different names."
+                )
             seen.add(run_id.lower())
             yield Point(run_id, layers, config)
+
+    def changed(
+        self, layers: list[Layer], seeds: list[int], variations: list[tuple[str, list[Any]]], init_from: str | None
+    ) -> "Grid":
+        """This sweep, with whatever is given in place of its own."""
+        layers = [layer for layer in layers if layer.values or layer.problems]
+        varied = dict(self.variations) | dict(variations)
+        for key in [*varied, *(["seed"] if self.seeds else [])]:
+            if any(_value_at(layer.values, key) is not None for layer in layers):
+                raise UserError(f"This sweep varies {key}. Give its values with {_OWN_FLAGS.get(key, '--vary')}.")
+        return dataclasses.replace(
+            self,
+            layers=[*self.layers, *layers],
+            seeds=seeds or self.seeds,
+            variations=list(varied.items()),
+            init_from=init_from or self.init_from,
+        )
+
+    def is_stored_in(self, runs_dir: Path) -> bool:
+        """Whether it, or another sweep under the same --run-id, has been started there."""
+        return _file(runs_dir, self.prefix).exists()
 
     def _name(self, config: Config, chosen: dict[str, Any]) -> str:
         """It depends on this run alone, so that a sweep can grow and still find its finished runs."""
@@ -113,10 +136,13 @@ def parse_variation(text: str) -> tuple[str, list[Any]]:
     layer = read_assignment(f"{key}=[{listed}]")
     if layer.problems:
         raise UserError("\n".join(layer.problems).replace("--set", "--vary"))
-    values: Any = layer.values
+    return key, _value_at(layer.values, key)
+
+
+def _value_at(values: Any, key: str) -> Any:
     for part in key.split("."):
-        values = values[part]
-    return key, values
+        values = values.get(part) if isinstance(values, dict) else None
+    return values
 
 
 def _slug(text: str) -> str:

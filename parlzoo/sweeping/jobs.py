@@ -1,18 +1,19 @@
 """Decides, before anything starts, which runs of a sweep are new, which go on, and which are done."""
 
-import contextlib
+import dataclasses
 from pathlib import Path
 from typing import NamedTuple
 
-from parlzoo import cluster
-from parlzoo.config import Config, Layer, layer_from_pairs, read_file, resolve
+from parlzoo import cluster, env_names, storage
+from parlzoo.config import Config, Kind, Layer, layer_from_pairs, read_file, resolve
 from parlzoo.errors import UserError
-from parlzoo.runs import Run, folder
+from parlzoo.runs import Run, checkpoints, folder
 from parlzoo.sweeping.grid import Grid
 from parlzoo.training.starting import Request
 
 # These may change when a sweep resumes. Any other would leave it with runs of two recipes under one name.
 _FREE = ("steps", "device", "run.", "env.timeout", "env.startup_timeout", "actors.")
+_KINDS: tuple[Kind, ...] = ("vector", "image", "continuous")
 
 
 class Job(NamedTuple):
@@ -35,28 +36,55 @@ def plan_jobs(grid: Grid, runs_dir: Path, resume: bool, force: bool) -> list[Job
         exists = folder.exists(run)
         if exists and not (resume or force):
             raise UserError(f"{run.path} already holds a run. Add --resume to go on, or --force to start again.")
-        layers = [*layers, at_home]
-        if exists and resume:
-            jobs.append(Job(run, Request(layers, run.path.parent, run_id, resume=True), config, _is_done(run, layers)))
-        else:
-            jobs.append(Job(run, Request(layers, run.path.parent, run_id, force=force, init_from=init_from), config))
+        request = Request([*layers, at_home], run.path.parent, run_id, force=force, init_from=init_from)
+        request = taken_up(run, request) if resume else request
+        jobs.append(Job(run, request, config, request.resume and _is_done(run, layers)))
     if len({(job.config.actors.backend, job.config.actors.address) for job in jobs}) > 1:
         raise UserError("A sweep runs in one place. Give all its runs the same actors.backend and actors.address.")
+    if resume and grid.is_stored_in(runs_dir) and not any(folder.exists(job.run) for job in jobs):
+        stored = {point.run_id for point in Grid.load(runs_dir, grid.prefix).points()}
+        if not any(job.run.path.name in stored for job in jobs):
+            raise UserError(
+                f"These runs, such as {jobs[0].run.path.name}, are no part of the sweep in {runs_dir}. "
+                "Give all of that sweep's flags again; or drop --resume, to start another."
+            )
     return jobs
 
 
+def mark_outdated(jobs: list[Job]) -> None:
+    """So that resuming a sweep that began with --force replaces the old runs that it had not reached."""
+    for job in jobs:
+        if job.request.force and folder.is_ours(job.run):
+            (job.run.path / folder.OUTDATED).touch()
+
+
+def taken_up(run: Run, request: Request) -> Request:
+    """The request that goes on from whatever is in the run's folder now."""
+    if (run.path / folder.OUTDATED).exists():
+        return dataclasses.replace(request, force=True)
+    return dataclasses.replace(request, resume=True, force=False, init_from=None) if folder.exists(run) else request
+
+
 def _is_done(run: Run, layers: list[Layer]) -> bool:
-    before = after = None
-    with contextlib.suppress(UserError):  # its own job will say what is wrong with it
+    try:
         saved = read_file(run.path / folder.CONFIG)
-        before, after = resolve([saved]), resolve([saved, *layers])
-    if before is None or after is None:
+        before, steps = resolve([saved]), resolve([saved, *layers]).steps
+    except UserError:  # its own job will say what is wrong with it
         return False
-    old, new = before.flat(), after.flat()
-    for key, value in new.items():
-        if old.get(key) != value and not key.startswith(_FREE):
+    _refuse_other_recipe(run, before, layers)
+    # Not config.yaml's steps, which are raised before the run has done them.
+    return run.finished and steps <= storage.read_record(checkpoints.all_in(run.path)[-1])["config"]["steps"]
+
+
+def _refuse_other_recipe(run: Run, before: Config, layers: list[Layer]) -> None:
+    """Hold the run against a new one, so that a setting that is now left out shows too."""
+    if behavior := before.env.kwargs.get("behavior") if env_names.is_unity(before.env.name) else None:
+        layers = [*layers, layer_from_pairs("the scene", {"env.kwargs.behavior": behavior})]
+    # Which defaults apply is known only from a running environment, so any of them will do.
+    fresh = [resolve(layers, kind).flat() for kind in _KINDS]
+    for key, value in before.flat().items():
+        if not key.startswith(_FREE) and all(each.get(key) != value for each in fresh):
             raise UserError(
-                f"{run.path} was trained with {key} = {old.get(key)!r}, not {value!r}. "
+                f"{run.path} was trained with {key} = {value!r}, not {fresh[0].get(key)!r}. "
                 "Give the same settings; or start another sweep, with its own --run-id or --runs-dir."
             )
-    return run.finished and after.steps <= before.steps

@@ -1,7 +1,6 @@
 """Hands a sweep's runs to workers, here or on Ray, and replaces a worker that dies."""
 
 import contextlib
-import dataclasses
 import itertools
 import math
 import queue
@@ -13,10 +12,10 @@ from pathlib import Path
 from parlzoo import cluster
 from parlzoo.errors import UserError
 from parlzoo.heartbeat import Phase
-from parlzoo.runs import Run, folder
+from parlzoo.runs import Run
 from parlzoo.runtime import thread_count
 from parlzoo.sweeping.display import Display
-from parlzoo.sweeping.jobs import Job
+from parlzoo.sweeping.jobs import Job, mark_outdated, taken_up
 from parlzoo.sweeping.runner import SECONDS_TO_SAVE, Outcome, Runner
 from parlzoo.training.interrupts import Interrupts
 from parlzoo.workers import AnyWorker, Worker, WorkerDiedError, close_all, wait
@@ -32,6 +31,7 @@ def run_jobs(jobs: Sequence[Job], workers: int | None = None) -> dict[Run, str]:
     waiting = [job for job in jobs if not job.done]
     if not waiting:
         return {}
+    mark_outdated(waiting)
     with Interrupts(), contextlib.ExitStack() as stack:
         display = stack.enter_context(Display(len(jobs), len(jobs) - len(waiting)))
         cores, ray = [thread_count()], None
@@ -63,7 +63,7 @@ class _Pool:
         self._waiting, self._spawn, self._display = deque(jobs), spawn, display
         self._workers: list[AnyWorker] = []
         self._permits: dict[str, Path] = {}  # by the worker's name
-        self._busy: dict[AnyWorker, tuple[Job, int | None]] = {}  # with the time at which its config was written
+        self._busy: dict[AnyWorker, Job] = {}
         self._retries: Counter[Run] = Counter()
         self._failures: dict[Run, str] = {}
 
@@ -77,10 +77,10 @@ class _Pool:
                 self._replace(death)
                 continue
             if outcome is not None:  # None only says that a worker has started
-                self._end(self._busy.pop(worker)[0], outcome)
+                self._end(self._busy.pop(worker), outcome)
             if self._waiting:
                 job = self._waiting.popleft()
-                self._busy[worker] = job, _started_at(job.run)
+                self._busy[worker] = job
                 worker.send("train", job.request, job.run if self._retries[job.run] else None)
             else:
                 self._workers.remove(worker)
@@ -106,7 +106,7 @@ class _Pool:
         self._permits[self._workers[-1].name] = permit
 
     def _show(self) -> None:
-        self._display.show([job.run for job, _ in self._busy.values()])
+        self._display.show([job.run for job in self._busy.values()])
 
     def _end(self, job: Job, outcome: Outcome) -> None:
         if outcome.error is not None:
@@ -117,23 +117,15 @@ class _Pool:
         self._workers.remove(death.worker)
         self._permits[death.worker.name].unlink(missing_ok=True)
         death.worker.close(grace=0)
-        job, before = self._busy.pop(death.worker, (None, None))
+        job = self._busy.pop(death.worker, None)
         if job is None:
             if not death.killed_from_outside:  # it can't even start, and nor would the next
                 raise death
         elif death.killed_from_outside and self._retries[job.run] < _RETRIES:
             self._retries[job.run] += 1
             self._display.say(f"{job.run.path.name}: {death} Another worker takes it up.")
-            if _started_at(job.run) != before:  # else what is there is still the run that --force was to replace
-                job = job._replace(request=dataclasses.replace(job.request, resume=True, force=False, init_from=None))
-            self._waiting.appendleft(job)
+            self._waiting.appendleft(job._replace(request=taken_up(job.run, job.request)))
         else:
             self._end(job, Outcome(str(death), []))
         if self._waiting:
             self._add_worker()
-
-
-def _started_at(run: Run) -> int | None:
-    with contextlib.suppress(OSError):
-        return (run.path / folder.CONFIG).stat().st_mtime_ns
-    return None

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from parlzoo import sources
 from parlzoo.errors import TrainingError, UserError, summarize
 from parlzoo.heartbeat import Heartbeat
 from parlzoo.runs import Run, folder
@@ -46,7 +47,8 @@ class Runner(Callback):
         try:
             if taken_over:  # a worker on a lost node may live on, until it sees that its permit is gone
                 folder.wait_until_free(taken_over, SECONDS_TO_SAVE)
-            request.start([self])
+            with sources.forgetting_imports():
+                request.start([self])
         except (UserError, TrainingError) as error:
             problem = str(error)
         except BaseException as error:  # the user's code may even call sys.exit
