@@ -85,6 +85,8 @@ def parse(name: str) -> EnvName:
         return EnvName(name)
     if name.endswith(".py"):
         raise UserError(f"Name the function or class that makes the environment: {name}:FACTORY.")
+    if name in bsuite_ids.EXPERIMENTS and name != "cartpole":  # that one is likelier a slip for Gymnasium's
+        raise UserError(f"{name!r} is an experiment of bsuite. Write '{bsuite_ids.PREFIX}{name}'.")
     others = [known for known in gymnasium.registry if _is_other_env(known)]
     hint = suggest(name, [*atari_games(), *BUILT_IN, *others]) or suggest(match["game"] if match else "", atari_games())
     raise UserError(f"{name!r} is not an Atari game, a Gymnasium id or a FILE.py:FACTORY.{hint}")

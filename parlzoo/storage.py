@@ -1,10 +1,12 @@
 """The checkpoint format: a folder of safetensors files and one JSON record, written whole or not at all."""
 
+import contextlib
 import hashlib
 import json
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +46,22 @@ def make_room(out: Path) -> None:
         tempfile.TemporaryFile(dir=out.parent).close()
     except OSError as error:
         raise UserError(f"Can't write to {out} ({error.strerror}). Choose another --out.") from None
+
+
+@contextlib.contextmanager
+def replacing(out: Path) -> Iterator[Path]:
+    """A path at which to make a folder. If the block ends well, that folder takes the place of `out`."""
+    # Beside `out`, because only a rename within one file system is all or nothing.
+    with tempfile.TemporaryDirectory(PARTIAL, f".{out.name}.", out.parent) as beside:
+        new, old = Path(beside, "new"), Path(beside, "old")
+        yield new
+        try:
+            if out.exists():
+                out.rename(old)
+            new.rename(out)
+        finally:
+            if old.exists() and not out.exists():
+                old.rename(out)
 
 
 def write_checkpoint(folder: Path, parts: dict[str, Arrays], record: dict[str, Any]) -> None:

@@ -18,6 +18,8 @@ def write_run(
         {"step": last * count // len(curve), "episode/count": 10.0 * count, "episode/return_mean": value}
         for count, value in enumerate(curve, 1)
     ] or [{"step": last}]
+    if env.startswith("bsuite/") and share >= 0.5:
+        lines[-1]["episode/count"] = 10_000
     if score is not None:
         lines[-1]["eval/return"] = score
     path.mkdir(parents=True)

@@ -95,8 +95,9 @@ def test_names_expand():
         (["--env=bsuite/catch/0", "--set=algorithm.scale_values=true"], "set algorithm.scale_values to false"),
     ],
 )
-def test_mistakes_are_named(cli, arguments, message):
+def test_mistakes_are_named_before_anything_is_written(cli, tmp_path, arguments, message):
     result = cli("train", *arguments)
+    assert not list(tmp_path.iterdir())
     assert result.status == 2 and message in " ".join(result.err.split()) and "Traceback" not in result.err
 
 

@@ -193,6 +193,7 @@ def test_a_report_that_was_cut_short_can_be_run_again(tmp_path, monkeypatch):
 def test_bsuite_ids_are_one_agent_with_one_image_and_no_flags(tmp_path, monkeypatch):
     runs = [write_run(tmp_path / f"runs/{n}", f"bsuite/memory_len/{n}", share=0.5) for n in range(3)]
     write_run(tmp_path / "runs/3", "bsuite/memory_len/3", share=0.1, finished=False)
+    write_run(tmp_path / "runs/4", "bsuite/memory_len/4", share=0.1)  # capped
 
     def score_runs(groups, out):
         assert groups == {"ppo": runs}

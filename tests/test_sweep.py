@@ -109,6 +109,7 @@ def test_names_keep_different_runs_apart():
     grid = Grid([], ["CueRecall"], variations=[("env.kwargs.text", texts)])
     ids = [point.run_id for point in grid.points()]
     assert len(set(ids)) == len(texts) and all("/" not in name and len(name) < 80 for name in ids)
+    assert next(Grid([], ["unity/far/away/Hallway.x86_64"]).points()).run_id == "impala-unity-Hallway-seed1"
     sticky = [point.run_id for point in Grid([], ["pong", "ALE/Pong-v5"]).points()]
     assert sticky == ["impala-Pong-seed1", "impala-Pong-sticky-seed1"]
 
@@ -136,6 +137,9 @@ def test_lists_are_read_as_typed():
         ("--vary steps", "KEY=A,B"),
         ("--vary seed=1,2", "--seeds"),
         ("--vary steps=1 --vary steps=2", "twice"),
+        ("--envs unity/editor", "Play button"),
+        ("--envs CueRecall,unity/builds/Nope", "Nope"),
+        ("--envs bandit", "'bsuite/bandit'"),
         ("--workers 0", "from 1 to"),
         ("--resume", "no sweep to resume"),
         ("--env Pong --resume --force", "one or the other"),

@@ -24,8 +24,8 @@ from parlzoo.envs import Blueprint, open_envs
 from parlzoo.envs.unity import open_scene
 from parlzoo.errors import TrainingError, UserError
 from parlzoo.runs import checkpoints
-from parlzoo.training.collector import Collector
 from parlzoo.training.fitting import RandomPlayer
+from parlzoo.training.scene_collector import collector_for
 
 pytest.importorskip("mlagents_envs")
 pytestmark = linux_only
@@ -45,7 +45,7 @@ def scene_of(name, timeouts=None, **kwargs):
 
 def collect(name, steps=20, **config):
     with contextlib.closing(open_envs(Blueprint.of(EnvConfig(name=name, **config)), [1, 2, 3])) as envs:
-        return envs.spaces, *Collector(envs, RandomPlayer(envs.spaces.action), steps).collect()
+        return envs.spaces, *collector_for(envs, RandomPlayer(envs.spaces.action), steps).collect()
 
 
 def listening():

@@ -16,7 +16,7 @@ from parlzoo.envs.unity.agents import Report
 from parlzoo.player import Player
 from parlzoo.signals import Output
 from parlzoo.spaces import Spaces
-from parlzoo.training.collector import Collector
+from parlzoo.training.scene_collector import collector_for
 
 SPACES = Spaces(Box(0, np.inf, (2,)), Discrete(3), masked=True)  # an agent sees its game's number and its own time
 CLEAR = -1.0
@@ -141,7 +141,7 @@ def test_any_crowd_fills_batches_with_each_agents_own_steps(seed):
     most, columns, stride = int(rng.integers(1, 9)), int(rng.integers(1, 7)), int(rng.integers(1, 4))
     steps = stride * int(rng.integers(1, 4))
     scene = Scripted(seed, most, ("done",) * 5 + ("interrupted",) * 3 + ("vanishes",))
-    collector = Collector(UnityEnvs(scene, columns), Recorder(SPACES.action, seed), steps, stride)
+    collector = collector_for(UnityEnvs(scene, columns), Recorder(SPACES.action, seed), steps, stride)
     learnt, episodes = Counter(), []
     for _ in range(8):
         batch, ended = collector.collect()
@@ -160,7 +160,7 @@ def test_any_crowd_fills_batches_with_each_agents_own_steps(seed):
 @pytest.mark.parametrize(("agents", "columns"), [(1, 6), (7, 2)])
 def test_no_step_is_lost_when_agents_and_columns_differ_in_number(agents, columns, caplog):
     scene = Scripted(0, agents, lockstep=True)
-    collector = Collector(UnityEnvs(scene, columns), Recorder(SPACES.action), 4)
+    collector = collector_for(UnityEnvs(scene, columns), Recorder(SPACES.action), 4)
     batches = [collector.collect()[0] for _ in range(7)]
     learnt = {tuple(pair) for batch in batches for pair in batch.inputs.observation[:-1].reshape(-1, 2).tolist()}
     assert learnt == {(game.number, time) for game in scene.games[1:] for time in range(game.heard)}
@@ -185,7 +185,7 @@ class Plain(Envs):
 
 def test_agents_in_lockstep_give_the_usual_collectors_batches():
     ours, usual = (
-        Collector(wrap(UnityEnvs(Scripted(0, 3, lockstep=True), 3)), Recorder(SPACES.action), 6, 2)
+        collector_for(wrap(UnityEnvs(Scripted(0, 3, lockstep=True), 3)), Recorder(SPACES.action), 6, 2)
         for wrap in (lambda envs: envs, Plain)
     )
     assert type(ours) is not type(usual)
@@ -198,7 +198,7 @@ def test_agents_in_lockstep_give_the_usual_collectors_batches():
 
 def test_a_step_limit_cuts_an_episode_and_clears_its_memory():
     envs = UnityEnvs(Scripted(0, 1, lockstep=True, lengths=(50, 51)), 1, step_limit=3)
-    batch, episodes = Collector(envs, Recorder(SPACES.action), 6).collect()
+    batch, episodes = collector_for(envs, Recorder(SPACES.action), 6).collect()
     assert batch.truncated[:, 0].tolist() == batch.inputs.first[1:, 0].tolist() == [False, False, True] * 2
     assert batch.final_value[2, 0] == value_of(1, 3) and batch.value[3, 0] == value_of(1, 0)
     assert [game.score for game in episodes] == [sum(reward_of(1, t) for t in range(n, n + 3)) for n in (0, 3)]

@@ -173,6 +173,8 @@ def test_mistakes_are_refused_before_unity_starts(read, text, said):
 def test_flags_win_and_the_batch_follows_them(read):
     assert sizes(read(NEWER, "Maze", {"env.num_envs": 4})[0]) == (4, 48, 16, 2)
     assert sizes(read(NEWER, "Maze", {"algorithm.rollout_length": 8})[0]) == (120, 8, 8, 10)
+    with pytest.raises(ConfigError, match="must divide"):  # and never a sequence of one step
+        read(NEWER, "Maze", {"algorithm.rollout_length": 101})
     assert read(NEWER, "Ball", {"model.core": "gru"})[0].algorithm.sequence_length == 64
 
 

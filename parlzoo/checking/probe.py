@@ -18,8 +18,8 @@ from parlzoo.envs import Blueprint, open_watched, seeds_for
 from parlzoo.layers import Normalize
 from parlzoo.signals import Inputs, Output
 from parlzoo.spaces import Spaces
-from parlzoo.training.collector import Collector
 from parlzoo.training.fitting import RandomPlayer
+from parlzoo.training.scene_collector import collector_for
 from parlzoo.tree import Tree
 
 STEPS, ROWS = 6, 5  # with no common factor, so that a reshape that swaps them scrambles every row
@@ -43,7 +43,7 @@ class Case(NamedTuple):
 
 def play_at_random(blueprint: Blueprint, seed: int, in_worker: bool) -> Inputs:
     with contextlib.closing(open_watched(blueprint, seeds_for(ROWS, seed), in_worker)) as envs:
-        batch, _ = Collector(envs, RandomPlayer(envs.spaces.action, seed), _PLAYED_STEPS).collect()
+        batch, _ = collector_for(envs, RandomPlayer(envs.spaces.action, seed), _PLAYED_STEPS).collect()
     return batch.inputs
 
 

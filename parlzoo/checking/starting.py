@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from parlzoo.checking.report import Report
-from parlzoo.config import Layer, layer_from_pairs, read_file
+from parlzoo.config import Layer, layer_from_pairs
 from parlzoo.envs.unity import one_play
 from parlzoo.runtime import require_paddle
 from parlzoo.sources import Source
 from parlzoo.training.planning import plan
-from parlzoo.training.starting import Request
+from parlzoo.training.starting import Request, layers_of
 
 
 def check(
@@ -25,10 +25,7 @@ def check(
     A fault in what the model computes is a finding in the report. A wrong config, or a model or an
     environment that can't be built, raises `UserError`.
     """
-    layers = []
-    if config is not None:
-        layers.append(layer_from_pairs("config", config) if isinstance(config, dict) else read_file(Path(config)))
-    return check_layers(layers, "check()", model, env, [layer_from_pairs("set", set or {})])
+    return check_layers(layers_of(config), "check()", model, env, [layer_from_pairs("set", set or {})])
 
 
 @one_play()

@@ -1,6 +1,5 @@
 """Reads an ML-Agents trainer file as settings of parlzoo's PPO. The defaults here are those of ML-Agents 0.28."""
 
-import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -108,7 +107,8 @@ class TrainerFile:
         name = self._choose(env)
         if env_names.is_unity(env["name"]) and env.get("kwargs", {}).get("behavior") is None:
             # The scene has yet to say which it has. Until then, refuse only a file with no block for PPO.
-            name = next((each for each in self._blocks if every[each].trainer == "ppo"), next(iter(every)))
+            usable = every if self._default in self._layer.values else self._blocks
+            name = next((each for each in usable if every[each].trainer == "ppo"), next(iter(every)))
         settings, found = every[name], self._find(name)
         if settings.trainer != "ppo":
             problem = f"is {settings.trainer}, but parlzoo reads only ML-Agents' ppo. Use a file for PPO."
@@ -246,7 +246,7 @@ def _sizes(settings: _Settings, after: Values, players: int) -> Values:
     length = algorithm.get("sequence_length") or (settings.sequence_length if recurrent else 1)
     horizon = length * max(1, round(min(settings.time_horizon, settings.buffer_size) / length))
     steps = algorithm.get("rollout_length") or horizon
-    length = math.gcd(length, steps)
+    length = min(length, steps)  # any other misfit is refused: a common divisor could be too short to learn memory
     players = after.get("actors", {}).get("count", players) or 1
     columns = after.get("env", {}).get("num_envs") or players * max(1, round(settings.buffer_size / steps / players))
     return {

@@ -137,16 +137,7 @@ def _publish(files: list[Path], out: Path) -> None:
     _check_out(out)  # again, as exporting takes a while
     out = out.resolve()
     storage.make_room(out)
-    # Beside `out`, because only a rename within one file system is all or nothing.
-    with tempfile.TemporaryDirectory(storage.PARTIAL, f".{out.name}.", out.parent) as beside:
-        new, old = Path(beside, "new"), Path(beside, "old")
+    with storage.replacing(out) as new:
         new.mkdir()
         for path in files:
             shutil.copyfile(path, new / path.name)
-        try:
-            if out.exists():
-                out.rename(old)
-            new.rename(out)
-        finally:
-            if old.exists() and not out.exists():
-                old.rename(out)

@@ -40,7 +40,7 @@ def _of_runs(entries: list[Entry]) -> Iterator[Flag]:
     if runs := by_status.get("unfinished"):
         yield (
             "unfinished",
-            f"Left out of every mean, as no checkpoint marks their end: {_listed(map(_progress, runs))}.",
+            f"Left out of every mean, as they have not reached their end: {_listed(map(_progress, runs))}.",
         )
     if runs := by_status.get("no score"):
         yield "no score", f"Left out, as they ended no game and had no evaluation: {_listed(e.name for e in runs)}."

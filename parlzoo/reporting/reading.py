@@ -107,6 +107,8 @@ def _read(run: Run, name: str) -> Entry:
     finished = run.finished and step <= saved
     if finished and step < saved:
         raise UserError(f"{folder.METRICS} ends at step {step:,}, but the run went on to step {saved:,}.")
+    if config.env.name.startswith(bsuite_ids.PREFIX):  # `--steps` may have capped it
+        finished &= lines.get(step, {}).get("episode/count", 0) >= bsuite_ids.episodes(config.env.name)
     score = _score(lines.get(step, {}), config, finished)
     points = [(at, line[_CURVE]) for at, line in sorted(lines.items()) if _CURVE in line]
     status = "unfinished" if not finished else "no score" if score is None else "finished"

@@ -91,7 +91,7 @@ def protocol_rows(groups: list[Group]) -> list[Row]:
             "full_action_space": bool(options.get("full_action_space", False)),
             "max_frames": options.get("max_num_frames_per_episode"),
         }
-        # Episodes end a bsuite run, and its default steps are a cap that it never meets.
+        # Episodes end a bsuite run, and its steps are only a cap.
         episodes = bsuite_ids.episodes(cell.env) if first.is_bsuite and cell.defaults else None
         own = [key for key in cell.settings if key.startswith(("env.kwargs.", "env.wrappers", "env.max_episode_steps"))]
         rows.append(
@@ -99,7 +99,7 @@ def protocol_rows(groups: list[Group]) -> list[Row]:
                 "env": cell.env,
                 "agent": label,
                 "score": " and ".join(sources) or None,
-                "steps": None if episodes and cell.is_default("steps") else first.config.steps,
+                "steps": None if episodes else first.config.steps,
                 "episodes": episodes,
                 **(atari if first.rom else dict.fromkeys(atari)),
                 "env_settings": " ".join(f"{k}={cell.value(k)}" for k in own if cell.value(k) not in ("null", "[]"))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from parlzoo import bsuite_ids, sources, storage
+from parlzoo import bsuite_ids, env_names, sources, storage
 from parlzoo.config import Config, Layer, layer_from_pairs, read_assignment, resolve
 from parlzoo.errors import UserError
 
@@ -87,6 +87,8 @@ class Grid:
         if sources.is_file(env):
             file, _, factory = env.rpartition(":")
             env = f"{Path(file).stem}.{factory}"
+        elif env_names.is_unity(env):
+            env = f"unity/{Path(env).stem}"
         sticky = config.env.sticky_actions and "env.sticky_actions" not in chosen
         parts = [self.prefix, config.algorithm.name, _slug(env.replace("/", "-")), "sticky" if sticky else None]
         for key, _ in self.variations:

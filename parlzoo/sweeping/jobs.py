@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from parlzoo import cluster, env_names, storage
 from parlzoo.config import Config, Kind, Layer, layer_from_pairs, read_file, resolve
+from parlzoo.envs.unity.builds import find_program
 from parlzoo.errors import UserError
 from parlzoo.runs import Run, checkpoints, folder
 from parlzoo.sweeping.grid import Grid
@@ -32,6 +33,7 @@ def plan_jobs(grid: Grid, runs_dir: Path, resume: bool, force: bool) -> list[Job
     jobs = []
     for run_id, layers, config in grid.points():
         cluster.check_settings(config, whole_runs=True)
+        _check_player(config)
         run = folder.locate(runs_dir, run_id)
         exists = folder.exists(run)
         if exists and not (resume or force):
@@ -63,6 +65,14 @@ def taken_up(run: Run, request: Request) -> Request:
     if (run.path / folder.OUTDATED).exists():
         return dataclasses.replace(request, force=True)
     return dataclasses.replace(request, resume=True, force=False, init_from=None) if folder.exists(run) else request
+
+
+def _check_player(config: Config) -> None:
+    name = config.env.name
+    if name == env_names.UNITY_EDITOR:
+        raise UserError("A sweep can't wait for the Editor's Play button. Build a player, and give --env unity/PATH.")
+    if env_names.is_unity(name) and not config.actors.address:  # a cluster's nodes may have what this machine lacks
+        find_program(Path(name.removeprefix(env_names.UNITY)))
 
 
 def _is_done(run: Run, layers: list[Layer]) -> bool:

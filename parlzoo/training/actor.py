@@ -10,7 +10,7 @@ from parlzoo.envs import Blueprint, Episode, open_envs
 from parlzoo.heartbeat import Heartbeat
 from parlzoo.runtime import using_threads
 from parlzoo.shared_memory import SharedTree
-from parlzoo.training.collector import Collector
+from parlzoo.training.scene_collector import collector_for
 
 
 class Rollout(NamedTuple):
@@ -36,7 +36,9 @@ class Actor:
             os.nice(10)  # so that it fills the learner's idle moments, and does not push it off a core
         with using_threads(threads):
             self._envs = open_envs(blueprint, seeds[1:], heartbeat)
-        self._collector = Collector(self._envs, self._agent, algorithm.config.rollout_length, algorithm.state_stride)
+        self._collector = collector_for(
+            self._envs, self._agent, algorithm.config.rollout_length, algorithm.state_stride
+        )
 
     def collect(self, weights: Weights | None = None) -> Rollout:
         """With shared memory, the weights come from there and the batch goes there."""

@@ -15,7 +15,7 @@ from parlzoo.layers import ActorCritic, Normalize
 from parlzoo.layers.distributions import MASKED_LOGIT
 from parlzoo.player import Player
 from parlzoo.signals import Inputs, Output
-from parlzoo.training.collector import Collector
+from parlzoo.training.scene_collector import collector_for
 from parlzoo.tree import Tree
 
 _SLOTS, _STEPS, _ROLLOUTS = 8, 50, 16  # 6,400 steps in all
@@ -61,7 +61,7 @@ def fit_to_random_play(agent: Agent, blueprint: Blueprint, seed: int, in_worker:
         stack.callback(envs.close)
         for layer, moments in normalizers.items():
             stack.callback(layer.register_forward_pre_hook(moments).remove)
-        collector = Collector(envs, RandomPlayer(envs.spaces.action, seed), _STEPS)
+        collector = collector_for(envs, RandomPlayer(envs.spaces.action, seed), _STEPS)
         for _ in range(_ROLLOUTS):
             batch, _ = collector.collect()
             outcomes.append(batch.rewards_and_discounts(algorithm.config.gamma))

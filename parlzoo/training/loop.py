@@ -47,7 +47,6 @@ class Trainer:
         self._evaluation: dict[str, float] = {}  # of the weights at this step
         self._episode_limit = bsuite_protocol.episode_limit(self.config)
         self._rows_written: int | None = None
-        bsuite_protocol.refuse_random_play(self.config, agent.algorithm.model)
 
     @property
     def finished(self) -> bool:

@@ -20,6 +20,7 @@ from parlzoo.parl_weights import read_parl_weights
 from parlzoo.runs import Run, checkpoints, find_checkpoint, folder
 from parlzoo.runtime import require_paddle, thread_count
 from parlzoo.sources import Source
+from parlzoo.training.bsuite_protocol import refuse_random_play
 from parlzoo.training.callbacks import Callback
 from parlzoo.training.interrupts import Interrupts
 from parlzoo.training.planning import plan, refuse_changes
@@ -58,13 +59,8 @@ def train(
     `config` is a YAML file or a dict like one, and `set` maps dotted keys to values. `algo`, `env`,
     `model` and `agent` each take a name, a `FILE.py:NAME`, or the class or function itself.
     """
-    layers = (
-        []
-        if config is None
-        else [layer_from_pairs("config", config) if isinstance(config, dict) else read_file(Path(config))]
-    )
     init_from = init_from.path if isinstance(init_from, Run) else init_from
-    request = Request(layers, Path(runs_dir), run_id, resume, force, Path(init_from) if init_from else None)
+    request = Request(layers_of(config), Path(runs_dir), run_id, resume, force, Path(init_from) if init_from else None)
     request.add_flags(
         "train()",
         algo=algo,
@@ -78,6 +74,12 @@ def train(
     )
     request.layers.append(layer_from_pairs("set", set or {}))
     return request.start([*callbacks, *([ProgressDisplay()] if progress else [])])
+
+
+def layers_of(config: str | Path | dict[str, Any] | None) -> list[Layer]:
+    if config is None:
+        return []
+    return [layer_from_pairs("config", config) if isinstance(config, dict) else read_file(Path(config))]
 
 
 @dataclass
@@ -125,6 +127,7 @@ class Request:
         agent = recipe.build_agent(choose_device(config.device))
         trace_shapes(agent.algorithm.model, spaces)
         warn_of_noise(agent.algorithm.model)
+        refuse_random_play(config, agent.algorithm.model)
         if config.graph == "static":  # a model that can't be traced is refused before anything is written
             agent.step(spaces.blank_inputs(2), agent.initial_state(2))
         if self.init_from is not None and weights is not None:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import platform
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,18 +69,9 @@ def publish(
         baseline=None if rival is None else rival.result(),
         config=agent.config,
     )
-    # Beside `out`, because only a rename within one file system is all or nothing.
-    with tempfile.TemporaryDirectory(storage.PARTIAL, f".{name}.", out.parent) as beside:
-        new, old = Path(beside, "new"), Path(beside, "old")
+    with storage.replacing(out) as new:
         _write(new, card, agent, rival)
         _check_room(out, agent.checkpoint, force)  # again, as the games took a while
-        try:
-            if out.exists():
-                out.rename(old)
-            new.rename(out)
-        finally:
-            if old.exists() and not out.exists():
-                old.rename(out)
     return card
 
 

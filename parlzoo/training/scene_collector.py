@@ -1,0 +1,91 @@
+"""Collects from a scene whose agents come, go and decide in their own time."""
+
+import logging
+import time
+from collections import deque
+
+import numpy as np
+
+from parlzoo import tree
+from parlzoo.core import Batch
+from parlzoo.envs import Envs, Episode, Step
+from parlzoo.envs.unity import UnityEnvs
+from parlzoo.player import Player
+from parlzoo.signals import Inputs
+from parlzoo.training.collector import Collector, blank_batch
+
+
+def collector_for(envs: Envs, player: Player, steps: int, state_stride: int | None = None) -> Collector:
+    return (SceneCollector if isinstance(envs, UnityEnvs) else Collector)(envs, player, steps, state_stride)
+
+
+class SceneCollector(Collector):
+    """For a Unity scene, where no slot can wait and their number is not the batch's.
+
+    Every agent is played at once. A slot fills a column of its own and then starts another, and a batch is
+    the columns that were full first. Steps that are left over go into the next batch.
+    """
+
+    def _open(self) -> None:
+        self._columns, self._times = self._blank(0), np.zeros(0, int)  # the one that each slot is filling
+        self._full: deque[Batch] = deque()
+        self._fresh, self._warned = tree.take(self.player.initial_state(1), 0), False
+
+    def collect(self, batch: Batch | None = None) -> tuple[Batch, list[Episode]]:
+        count, started = self.envs.slot_count, time.perf_counter()
+        episodes: list[Episode] = []
+        self.seconds["emulator"] = 0.0
+        while len(self._full) < count:
+            if self._waiting:  # left until now, so that the newest weights act
+                self._play(*self._waiting.pop())
+            step = self._timed(self.envs.receive)
+            episodes += step.episodes
+            self._waiting.append((step.slots, self._take(step)))
+        batch = self._blank(count) if batch is None else batch
+        for index in range(count):
+            tree.put(batch, (slice(None), index), self._full.popleft())
+        if len(self._full) > count and not self._warned:
+            self._warned = True
+            logging.getLogger("parlzoo").warning(
+                "A scene has %d agents, but a batch takes the steps of %d, so they wait for several updates. "
+                "Raise env.num_envs.",
+                len(self._times),
+                count,
+            )
+        self.seconds["acting"] = time.perf_counter() - started - self.seconds["emulator"]
+        return batch, episodes
+
+    def _play(self, slots: np.ndarray, inputs: Inputs) -> None:
+        times = self._times[slots]
+        self._act(self._columns, times, slots, inputs)
+        # The slot's memory was that of whichever agent had it before.
+        new = inputs.first & (times % self.state_stride == 0)
+        tree.put(self._columns.state, (times[new] // self.state_stride, slots[new]), self._fresh)
+
+    def _take(self, step: Step) -> Inputs:
+        """Record what came of the last actions, and what the slots see now."""
+        self._grow(int(step.slots.max()) + 1)
+        columns, slots, times = self._columns, step.slots, self._times[step.slots]
+        # An action that had no outcome is written over, and the step before it bootstraps from its value.
+        void = step.first & ~step.terminated & ~step.truncated
+        cut = void & (times > 0) & ~columns.inputs.first[times, slots]
+        columns.truncated[times[cut] - 1, slots[cut]] = True
+        columns.final_value[times[cut] - 1, slots[cut]] = columns.value[times[cut], slots[cut]]
+        self._record_outcome(columns, (times, slots), step)
+        inputs, times = step.inputs(columns.action[times, slots]), times + ~void
+        tree.put(columns.inputs, (times, slots), inputs)
+        if (full := times == self.steps).any():
+            columns.value[self.steps, slots[full]] = self.player.value(tree.take(inputs, full), slots[full])
+            self._full += [tree.apply(np.copy, tree.take(columns, (slice(None), slot))) for slot in slots[full]]
+            times[full] = 0
+            tree.put(columns.inputs, (0, slots[full]), tree.take(inputs, full))
+        self._times[slots] = times
+        return inputs
+
+    def _grow(self, count: int) -> None:
+        if (more := count - len(self._times)) > 0:
+            self._columns = tree.apply(lambda *parts: np.concatenate(parts, 1), self._columns, self._blank(more))
+            self._times = np.append(self._times, np.zeros(more, int))
+
+    def _blank(self, count: int) -> Batch:
+        return blank_batch(self.envs.spaces, self.player.initial_state(1), self.steps, count, self.state_stride)
