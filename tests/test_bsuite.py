@@ -182,7 +182,7 @@ def test_the_csv_is_what_bsuites_logger_writes_for_the_same_episodes(name, steps
 
 @pytest.mark.parametrize(
     ("algo", "actors"),
-    [("a2c", 0), ("impala", 0), *(pytest.param(algo, 2, marks=pytest.mark.slow) for algo in ("ppo", "impala"))],
+    [("a2c", 0), *(pytest.param(*case, marks=pytest.mark.slow) for case in [("impala", 0), ("impala", 2), ("ppo", 2)])],
 )
 def test_a_run_has_exactly_bsuites_episodes(algo, actors, tmp_path):
     from bsuite.logging import csv_load
