@@ -96,7 +96,7 @@ def test_names_expand():
     ],
 )
 def test_mistakes_are_named_before_anything_is_written(cli, tmp_path, arguments, message):
-    result = cli("train", *arguments)
+    result = cli("train", "--dry-run", *arguments)
     assert not list(tmp_path.iterdir())
     assert result.status == 2 and message in " ".join(result.err.split()) and "Traceback" not in result.err
 
@@ -217,6 +217,10 @@ def test_a_run_is_capped_resumed_finished_and_replaced(tmp_path, caplog):
     before = snapshot(run.path)
     train(tmp_path, steps=10**7, resume=True)
     assert snapshot(run.path) == before and "not trained further" in caplog.text
+
+    with pytest.raises(parlzoo.ConfigError, match="random play"):
+        train(tmp_path, {"model.normalize": True}, force=True)
+    assert snapshot(run.path) == before
 
     train(tmp_path, env="bsuite/bandit/0", steps=1, force=True)
     assert [file.name for file in run.path.glob("*.csv")] == ["bsuite_id_-_bandit-0.csv"]

@@ -66,8 +66,6 @@ class Trainer:
         self._stopped = True
 
     def train(self, actors: Actors, interrupts: Interrupts) -> None:
-        if bsuite_protocol.is_over(self.run, self.config, self._progress):
-            return
         try:
             with interrupts.held():
                 folder.write_config(self.run, self.config)

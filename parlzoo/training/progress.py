@@ -19,17 +19,19 @@ class ProgressDisplay(Callback):
         self._console = Console(stderr=True, highlight=False, soft_wrap=True)
         columns = (BarColumn(), TimeRemainingColumn(), TextColumn("{task.description}"))
         self._bar = Progress(*columns, console=self._console, auto_refresh=False)
-        self._task = self._bar.add_task("starting", total=trainer.config.steps, completed=trainer.step)
+        self._task = self._bar.add_task("starting", total=trainer.last_step, completed=trainer.step)
         self._printed_at = -_SECONDS_BETWEEN_LINES
         if self._console.is_terminal:
             self._bar.start()
 
     def on_log(self, trainer: "Trainer", line: dict[str, float]) -> None:
-        text = f"step {trainer.step:,}/{trainer.config.steps:,}  {line['speed/steps_per_second']:,.0f} steps/s"
+        text = f"step {trainer.step:,}/{trainer.last_step:,}  {line['speed/steps_per_second']:,.0f} steps/s"
         if "episode/return_mean" in line:
             text += f"  return {line['episode/return_mean']:.2f}"
         if self._console.is_terminal:
-            self._bar.update(self._task, completed=trainer.step, description=text, refresh=True)
+            self._bar.update(
+                self._task, total=trainer.last_step, completed=trainer.step, description=text, refresh=True
+            )
         elif time.monotonic() - self._printed_at >= _SECONDS_BETWEEN_LINES or trainer.finished:
             self._printed_at = time.monotonic()
             self._console.print(text)

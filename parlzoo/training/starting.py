@@ -20,7 +20,7 @@ from parlzoo.parl_weights import read_parl_weights
 from parlzoo.runs import Run, checkpoints, find_checkpoint, folder
 from parlzoo.runtime import require_paddle, thread_count
 from parlzoo.sources import Source
-from parlzoo.training.bsuite_protocol import refuse_random_play
+from parlzoo.training.bsuite_protocol import is_over, refuse_random_play
 from parlzoo.training.callbacks import Callback
 from parlzoo.training.interrupts import Interrupts
 from parlzoo.training.planning import plan, refuse_changes
@@ -163,6 +163,8 @@ class Request:
         config, checkpoint = recipe.config, _resume_point(run) if self.resume else None
         progress = Progress(**agent.restore(checkpoint)["progress"]) if checkpoint else Progress()
         step = agent.algorithm.steps
+        if is_over(run, config, progress):
+            return
         if step >= config.steps:
             _log.warning("%s has already done %d steps. To train it further, raise --steps.", run.path, step)
             return
