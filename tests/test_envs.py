@@ -10,7 +10,7 @@ from kit import Noise
 import parlzoo
 from parlzoo import env_names
 from parlzoo.config import EnvConfig
-from parlzoo.envs import Blueprint, open_envs, seeds_for
+from parlzoo.envs import Blueprint, Episode, open_envs, seeds_for
 
 
 def play(name, steps, choose=lambda rng: 0, **settings):
@@ -29,7 +29,7 @@ def test_breakout_logs_one_score_for_five_lives(ends_return):
     steps = play("Breakout", 3000, lambda rng: rng.integers(4), life_loss_ends_return=ends_return)[1:]
     assert sum(step.terminated[0] for step in steps) == (5 if ends_return else 1)
     assert [step.first[0] for step in steps] == [False] * (len(steps) - 1) + [True]
-    assert steps[-1].episodes == [(0, sum(step.reward[0] for step in steps), len(steps))]
+    assert steps[-1].episodes == [Episode(0, sum(step.reward[0] for step in steps), len(steps))]
 
 
 def test_rewards_are_clipped_for_learning_alone():
