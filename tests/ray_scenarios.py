@@ -128,7 +128,10 @@ def cluster_sweep_outlives_a_node():
         assert hidden.returncode == 2 and b"storage that all the nodes share" in hidden.stderr, hidden.stderr
         with Job(Path.cwd(), *sweep, "--steps=12000") as job:
             job.wait_for(lambda: runs[0].metrics() and runs[1].metrics())
-            os.kill(second_raylet, signal.SIGKILL)
+            node = psutil.Process(second_raylet)
+            for process in [node, *node.children(recursive=True)]:  # else its worker could still finish so short a run
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
             assert job.end() == 0 and "Another worker takes it up" in job.output, job.output
     assert all(run.finished for run in runs)
     # A run names the user's own files, not a node's copies.
