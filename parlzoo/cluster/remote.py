@@ -12,7 +12,7 @@ from typing import Any
 import parlzoo
 from parlzoo.cluster.connecting import Cluster
 from parlzoo.cluster.relay import Death
-from parlzoo.errors import TrainingError, UserError, summarize
+from parlzoo.errors import TrainingError, UserError
 from parlzoo.heartbeat import Phase
 from parlzoo.workers import WorkerDiedError, pack_for
 
@@ -71,7 +71,7 @@ class RemoteWorker:
                 cause = str(error).strip().rpartition("\n")[2]
                 mend = "Each node needs the same Python, parlzoo and Paddle as this machine."
                 raise TrainingError(f"{self.name} can't run on its node: {cause}\n{mend}") from None
-            cause = summarize(error).partition(":")[0]
+            cause = type(error).__name__
             raise WorkerDiedError(self, f"{self.name} was lost, or its Ray node was ({cause}).", True) from None
         if isinstance(answer, Death):
             raise WorkerDiedError(self, *answer)

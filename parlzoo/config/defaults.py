@@ -7,6 +7,7 @@ from parlzoo.config.schema import AlgorithmConfig
 from parlzoo.errors import ConfigError
 
 Kind = Literal["atari", "image", "vector", "continuous", "bsuite"]
+KINDS_BY_SPACES: tuple[Kind, ...] = ("vector", "continuous", "image")  # only a running environment tells which
 Values = dict[str, Any]
 
 _PIXELS: dict[str, Values] = {

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from parlzoo.config import Config, Kind, layer_from_pairs, resolve
+from parlzoo.config.defaults import KINDS_BY_SPACES
 from parlzoo.errors import UserError
 from parlzoo.reporting.reading import Entry
 
@@ -62,9 +63,9 @@ def defaults_for(entries: Sequence[Entry]) -> Settings:
     if first.rom or first.is_bsuite:
         return defaults(first.env, "vector")
     # Only starting the environment would tell its kind, so take the kind whose defaults the runs are nearest to.
-    kinds: tuple[Kind, ...] = ("vector", "continuous", "image")
     used = [settings_of(entry.config).items() for entry in entries]
-    return max((defaults("CueRecall", kind) for kind in kinds), key=lambda d: sum(len(d.items() & u) for u in used))
+    candidates = (defaults("CueRecall", kind) for kind in KINDS_BY_SPACES)
+    return max(candidates, key=lambda d: sum(len(d.items() & u) for u in used))
 
 
 def differing(all_settings: Iterable[Settings]) -> list[str]:

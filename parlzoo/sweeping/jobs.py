@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from parlzoo import cluster, env_names, storage
-from parlzoo.config import Config, Kind, Layer, layer_from_pairs, read_file, resolve
+from parlzoo.config import Config, Layer, layer_from_pairs, read_file, resolve
+from parlzoo.config.defaults import KINDS_BY_SPACES
 from parlzoo.envs.unity.builds import find_program
 from parlzoo.errors import UserError
 from parlzoo.runs import Run, checkpoints, folder
@@ -14,7 +15,6 @@ from parlzoo.training.starting import Request
 
 # These may change when a sweep resumes. Any other would leave it with runs of two recipes under one name.
 _FREE = ("steps", "device", "run.", "env.timeout", "env.startup_timeout", "actors.")
-_KINDS: tuple[Kind, ...] = ("vector", "image", "continuous")
 
 
 class Job(NamedTuple):
@@ -91,7 +91,7 @@ def _refuse_other_recipe(run: Run, before: Config, layers: list[Layer]) -> None:
     if behavior := before.env.kwargs.get("behavior") if env_names.is_unity(before.env.name) else None:
         layers = [*layers, layer_from_pairs("the scene", {"env.kwargs.behavior": behavior})]
     # Which defaults apply is known only from a running environment, so any of them will do.
-    fresh = [resolve(layers, kind).flat() for kind in _KINDS]
+    fresh = [resolve(layers, kind).flat() for kind in KINDS_BY_SPACES]
     for key, value in before.flat().items():
         if not key.startswith(_FREE) and all(each.get(key) != value for each in fresh):
             raise UserError(
