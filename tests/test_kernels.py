@@ -15,7 +15,7 @@ from paddle import nn
 
 from parlzoo import layers, tree
 from parlzoo.core.tensors import seeded
-from parlzoo.layers.kernels import conv, project, run_layers
+from parlzoo.layers.kernels import conv, project, repeats, run_layers
 from parlzoo.runtime import using_threads
 
 
@@ -77,6 +77,85 @@ def test_pixels_that_are_only_scaled_move_as_bytes(stride):
     assert_tuned_equals_plain(stack, np.random.default_rng(0).integers(256, size=(3, 3, 24, 48), dtype=np.uint8))
 
 
+def scenes(count, shape):
+    """A still, textured background with one small square that moves."""
+    rng = np.random.default_rng(0)
+    frames = np.tile(rng.integers(256, size=shape, dtype=np.uint8), (count, 1, 1, 1))
+    for frame, top, left in zip(frames, *rng.integers(min(shape[1:]) - 1, size=(2, count)), strict=True):
+        frame[:, top : top + 2, left : left + 2] = 255
+    return frames
+
+
+@pytest.fixture
+def multiplied_rows(monkeypatch):
+    counts, real = [], conv._weigh
+
+    def weigh(*arguments):
+        y = real(*arguments)
+        counts.append(y.shape[0])
+        return y
+
+    monkeypatch.setattr(conv, "_weigh", weigh)
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "count", "patches"),
+    [("small", (1, 42, 42), 150, 400 + 81), ("nature", (4, 84, 84), 20, 400 + 81 + 49)],
+)
+def test_repeated_patches_are_multiplied_once(name, shape, count, patches, multiplied_rows):
+    with seeded(0):
+        encoder = getattr(layers, name)(Box(0, 255, shape, np.uint8), normalize=name == "small")
+    smooth = nn.Sequential(*(nn.Tanh() if isinstance(layer, nn.ReLU) else layer for layer in encoder.children()))
+    frames = scenes(count, shape)
+    if name == "small":
+        encoder[0].fit(np.random.default_rng(1).uniform(0, 255, size=shape), np.full(shape, 900.0))
+    run_layers(smooth, paddle.to_tensor(frames))
+    assert sum(multiplied_rows) < count * patches / 5
+    assert_tuned_equals_plain(smooth, frames)
+
+
+@settings(max_examples=20, deadline=None, derandomize=True, database=None)
+@given(geometry, geometry, st.integers(14, 18), st.integers(14, 18), st.sampled_from([1, 5, 131]), st.booleans())
+def test_merging_with_any_kernel_stride_and_padding(first, second, height, width, count, scaled):
+    with seeded(0):
+        front = [layers.Scale(1 / 255)] if scaled else [layers.Normalize(Box(0, 255, (3, height, width), np.uint8))]
+        stack = nn.Sequential(*front, nn.Conv2D(3, 3, *first), nn.Tanh(), nn.Conv2D(3, 4, *second))
+    if not scaled:
+        front[0].fit(
+            np.random.default_rng(1).uniform(0, 255, size=(3, height, width)), np.full((3, height, width), 9e3)
+        )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(conv, "_MERGE_FLOATS", 0)
+        patch.setattr(repeats, "are_common", lambda images: True)
+        assert_tuned_equals_plain(stack, scenes(count, (3, height, width)))
+
+
+def test_equal_pixels_keep_gradients_of_their_own():
+    with seeded(0):
+        stack = nn.Sequential(nn.Conv2D(1, 4, 4, 2), nn.Tanh())
+    assert_tuned_equals_plain(stack, scenes(100, (1, 42, 42)).astype(np.float32) / 255)
+
+
+def test_noise_is_not_searched_for_repeats():
+    assert repeats.are_common(scenes(9, (1, 42, 42)))
+    assert not repeats.are_common(np.random.default_rng(0).integers(256, size=(9, 1, 42, 42), dtype=np.uint8))
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("uint8", 3), ("uint8", 64), ("int32", 9), ("float32", 4)])
+@pytest.mark.parametrize("hashes_collide", [False, True])
+def test_distinct_rows_rebuild_the_array(dtype, width, hashes_collide, monkeypatch):
+    rng = np.random.default_rng(0)
+    kinds = np.zeros((300, width), dtype)  # most of them differ in a single entry
+    kinds[np.arange(300), rng.integers(width, size=300)] = rng.integers(1, 99, size=300)
+    rows = kinds[rng.integers(300, size=5000)]
+    if hashes_collide:
+        monkeypatch.setattr(repeats, "_multipliers", lambda width: np.zeros((3, width), np.uint64))
+    kept, ids = repeats.distinct(rows)
+    np.testing.assert_array_equal(rows[kept][ids], rows)
+    assert hashes_collide or len(kept) == len(np.unique(rows, axis=0))
+
+
 def test_other_layers_and_hooks_run_as_they_are(tuned_runs):
     hooked, shared = nn.Conv2D(4, 4, 1), nn.Tanh()
     hooked.register_forward_post_hook(lambda layer, inputs, output: output * 2)
@@ -96,9 +175,11 @@ def test_a_large_projection(transposed):
     tree.apply(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), tuned, plain)
 
 
-def test_the_number_of_threads_changes_no_bit():
+@pytest.mark.parametrize("repetitive", [False, True])
+def test_the_number_of_threads_changes_no_bit(repetitive):
     encoder = layers.small(Box(0, 255, (1, 42, 42), np.uint8))
     frames, results = np.random.default_rng(0).integers(9, size=(200, 1, 42, 42), dtype=np.uint8), []
+    frames = scenes(200, (1, 42, 42)) if repetitive else frames
     for threads in (1, 2, 4):
         with using_threads(threads):
             results.append(outcome(lambda tensor: run_layers(encoder, tensor), encoder, frames))

@@ -3,6 +3,7 @@
 Eager `Conv2D` unfolds and multiplies one image at a time, and a `transpose` of many axes is slow.
 `embedding` copies whole rows, and its gradient adds them back, so it serves as both unfold and fold.
 Images go through the whole run a few at a time, which keeps them in the cache and feeds every core.
+Where they repeat themselves, as a game's frames do, only the distinct patches are multiplied.
 """
 
 import functools
@@ -14,10 +15,15 @@ import paddle
 from paddle import Tensor, nn
 from paddle.nn import functional
 
+from parlzoo.layers.kernels import repeats
 from parlzoo.layers.kernels.parallel import map_rows
 from parlzoo.layers.preprocess import Scale
 
 _CHUNK_FLOATS = 1 << 21  # the most that a chunk's first unfolded input may hold
+_MERGED_CHUNK_FLOATS = 1 << 24  # the same before merging, which finds more repeats in a larger chunk
+_MERGE_FLOATS = 1 << 19  # in less than this, the search for repeats costs more than it saves
+
+Geometry = tuple[int, int, int]  # kernel, stride, padding
 
 
 def supports(layer: nn.Conv2D) -> bool:
@@ -30,47 +36,94 @@ def run(layers: list[nn.Layer], x: Tensor) -> Tensor:
     """Apply scaling layers, then convolutions and activations, to `x` `[N, C, H, W]`."""
     convolutions = [layer for layer in layers if isinstance(layer, nn.Conv2D)]
     first = convolutions[0]
-    kernel, stride, padding = first._kernel_size[0], first._stride[0], first._padding
-    channels, height, width = x.shape[1:]
+    scaling, stack = layers[: layers.index(first)], layers[layers.index(first) :]
+    kernel, stride, padding = _geometry(first)
+    count, channels, height, width = x.shape
     # Squares of this side are always read together, so each can become one pixel with more channels.
     block = math.gcd(kernel, stride, height + 2 * padding, width + 2 * padding)
     # Scaling by a constant doesn't mind the order of the pixels, so they can be moved while they are small.
-    only_scaled = all(isinstance(layer, Scale) for layer in layers[: layers.index(first)])
+    only_scaled = all(isinstance(layer, Scale) for layer in scaling)
     as_bytes = only_scaled and x.dtype == paddle.uint8 and block in (2, 4, 8) and not padding
     weights = []
     for layer in convolutions:
         bias = paddle.zeros(layer.weight.shape[:1]) if layer.bias is None else layer.bias
         weights += [_as_matrix(layer.weight, block if layer is first else 1), bias.unsqueeze(0)]
+    geometries = [(kernel // block, stride // block, 0), *map(_geometry, convolutions[1:])]
+    unfolded = channels * height * width * kernel**2 // stride**2
+    # Equal pixels don't have equal gradients, so an input that wants its own is never merged.
+    merge = x.stop_gradient and count * unfolded >= _MERGE_FLOATS and repeats.are_common(x.numpy())
+
+    def scale(x: Tensor) -> Tensor:
+        x = x if x.dtype == paddle.float32 else x.astype("float32")
+        for layer in scaling:
+            x = layer.forward(x)
+        return x
 
     def run_chunk(x: Tensor, weights: Sequence[Tensor]) -> Tensor:
-        remaining = iter(weights)
-        x = _bytes_to_blocks(x, block) if as_bytes else x
-        x = x if x.dtype == paddle.float32 else x.astype("float32")
-        for layer in layers:
-            if layer is first:
-                x = x if as_bytes else _to_blocks(functional.pad(x, [padding] * 4) if padding else x, block)
-                x = _convolve(x, next(remaining), next(remaining), kernel // block, stride // block, 0)
-            elif isinstance(layer, nn.Conv2D):
-                geometry = (layer._kernel_size[0], layer._stride[0], layer._padding)
-                x = _convolve(x, next(remaining), next(remaining), *geometry)
-            else:
+        if as_bytes:
+            x = _bytes_to_blocks(x, block)
+        else:
+            x = _to_blocks(functional.pad(scale(x), [padding] * 4) if padding else scale(x), block)
+        ids = None
+        if merge:
+            x, ids = _merge_pixels(x)
+        x = scale(x) if as_bytes else x
+        remaining = zip(geometries, weights[::2], weights[1::2], strict=True)
+        for layer in stack:
+            if not isinstance(layer, nn.Conv2D):
                 x = layer.forward(x)
-        return _channels_first(x)
+            elif ids is None:
+                x = _convolve(x, *next(remaining))
+            else:
+                x, ids = _convolve_merged(x, ids, *next(remaining))
+        return _channels_first(x if ids is None else functional.embedding(_constant(ids), x))
 
-    unfolded = channels * height * width * kernel**2 // stride**2
-    return map_rows(run_chunk, x, weights, rows=min(max(_CHUNK_FLOATS // unfolded, 1), 64))
+    limit, most = (_MERGED_CHUNK_FLOATS, 128) if merge else (_CHUNK_FLOATS, 64)
+    return map_rows(run_chunk, x, weights, rows=min(max(limit // unfolded, 1), most))
 
 
-def _convolve(x: Tensor, matrix: Tensor, bias: Tensor, kernel: int, stride: int, padding: int) -> Tensor:
+def _geometry(layer: nn.Conv2D) -> Geometry:
+    return layer._kernel_size[0], layer._stride[0], layer._padding
+
+
+def _convolve(x: Tensor, geometry: Geometry, matrix: Tensor, bias: Tensor) -> Tensor:
+    kernel, stride, padding = geometry
     if padding:
         x = functional.pad(x, [padding] * 4, data_format="NHWC")
     count, height, width, channels = x.shape
     joined = math.gcd(kernel, stride, width)  # neighbours that are always read together make a longer row
     index = _patch_index(count, height, width, kernel, stride, joined)
-    patches = functional.embedding(index, x.reshape([-1, joined * channels])).reshape([-1, matrix.shape[0]])
-    # A column of ones adds the bias: the gradient of a broadcast add is several times slower.
-    y = paddle.matmul(patches, matrix).add_(paddle.matmul(_ones(patches.shape[0]), bias))
+    y = _weigh(functional.embedding(index, x.reshape([-1, joined * channels])), matrix, bias)
     return y.reshape([count, (height - kernel) // stride + 1, (width - kernel) // stride + 1, -1])
+
+
+def _merge_pixels(x: Tensor) -> tuple[Tensor, np.ndarray]:
+    """`[N, H, W, C]` as its distinct pixels `[M, C]`, and which of them stands at each place `[N, H, W]`."""
+    pixels = x.numpy().reshape(-1, x.shape[-1])
+    kept, ids = repeats.distinct(pixels)
+    return _constant(pixels.take(kept, axis=0)), ids.reshape(x.shape[:-1])
+
+
+def _convolve_merged(
+    pixels: Tensor, ids: np.ndarray, geometry: Geometry, matrix: Tensor, bias: Tensor
+) -> tuple[Tensor, np.ndarray]:
+    """`_convolve` from and to `_merge_pixels`' form. Patches with the same ids are computed once."""
+    kernel, stride, padding = geometry
+    if padding:
+        ids = np.pad(ids, [(0, 0), (padding, padding), (padding, padding)], constant_values=pixels.shape[0])
+        pixels = paddle.concat([pixels, paddle.zeros([1, pixels.shape[1]])])
+    count, height, width = ids.shape
+    patches = ids.astype(np.int32).reshape(count, -1).take(_window_index(height, width, kernel, stride), axis=1)
+    rows = patches.reshape(-1, kernel**2)
+    kept, ids = repeats.distinct(rows)
+    index = _constant(rows.take(kept, axis=0).astype(np.int64))
+    return _weigh(functional.embedding(index, pixels), matrix, bias), ids.reshape(patches.shape[:3])
+
+
+def _weigh(patches: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
+    patches = patches.reshape([-1, matrix.shape[0]])
+    # A column of ones adds the bias: the gradient of a broadcast add is several times slower.
+    return paddle.matmul(patches, matrix).add_(paddle.matmul(paddle.ones([patches.shape[0], 1]), bias))
 
 
 def _to_blocks(x: Tensor, block: int) -> Tensor:
@@ -109,11 +162,6 @@ def _constant(array: np.ndarray) -> Tensor:
 
 
 @functools.lru_cache(maxsize=64)
-def _ones(rows: int) -> Tensor:
-    return _constant(np.ones((rows, 1), np.float32))
-
-
-@functools.lru_cache(maxsize=64)
 def _block_index(count: int, channels: int, height: int, width: int, block: int) -> Tensor:
     shape = (count, channels, height // block, block, width // block)
     return _constant(np.arange(math.prod(shape), dtype=np.int64).reshape(shape).transpose(0, 2, 4, 1, 3).ravel())
@@ -124,3 +172,9 @@ def _patch_index(count: int, height: int, width: int, kernel: int, stride: int, 
     rows = np.arange(count * height * width // joined, dtype=np.int64).reshape(count, height, -1)
     windows = np.lib.stride_tricks.sliding_window_view(rows, (kernel, kernel // joined), axis=(1, 2))
     return _constant(windows[:, ::stride, :: stride // joined].ravel())
+
+
+@functools.lru_cache(maxsize=64)
+def _window_index(height: int, width: int, kernel: int, stride: int) -> np.ndarray:
+    places = np.arange(height * width).reshape(height, width)
+    return np.lib.stride_tricks.sliding_window_view(places, (kernel, kernel))[::stride, ::stride].copy()

@@ -1,0 +1,61 @@
+"""Finds the rows of an array that repeat, so that work on them is done once.
+
+A game's frames are mostly background. Rows are matched byte for byte, so nothing is approximated.
+"""
+
+import functools
+import math
+
+import numpy as np
+
+_ROUNDS = 3
+_SAMPLE_IMAGES = 4
+
+
+def distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`kept` and `ids`, such that `rows[kept][ids]` is `rows`.
+
+    A hash table is several times quicker here than `np.unique`'s sort. A row that meets another
+    in its slot tries again, and after the last round stands for itself, which costs only time.
+    """
+    words = _as_words(rows)
+    count, width = words.shape
+    own = np.arange(count)
+    twins, pending = own.copy(), own
+    for multipliers in _multipliers(width):
+        some = words if pending is own else words.take(pending, axis=0)
+        bits = len(pending).bit_length() + 1
+        slots = (np.einsum("ij,j->i", some, multipliers) >> np.uint64(64 - bits)).view(np.int64)
+        table = np.empty(1 << bits, np.int64)
+        table[slots] = pending
+        found = table.take(slots)
+        twins[pending] = found
+        unlike = np.zeros(len(pending), bool)
+        unlike[np.flatnonzero(some != words.take(found, axis=0)) // width] = True
+        pending = pending[unlike]
+        twins[pending] = pending
+        if not len(pending):
+            break
+    kept = np.flatnonzero(twins == own)
+    ids = np.empty(count, np.int64)
+    ids[kept] = own[: len(kept)]
+    return kept, ids.take(twins)
+
+
+def are_common(images: np.ndarray) -> bool:
+    """Whether a few of the images, cut into short runs of pixels, repeat enough to repay the search."""
+    sample = images[:: max(len(images) // _SAMPLE_IMAGES, 1)][:_SAMPLE_IMAGES]
+    length = math.prod(images.shape[1:]) // 8 * 8
+    runs = sample.reshape(len(sample), -1)[:, :length].reshape(-1, 8)
+    return 2 * len(distinct(runs)[0]) < len(runs)
+
+
+def _as_words(rows: np.ndarray) -> np.ndarray:
+    """The same bytes as the widest integers that fit a row."""
+    size = math.gcd(rows.shape[1] * rows.itemsize, 8)
+    return np.ascontiguousarray(rows).view(f"u{size}")
+
+
+@functools.lru_cache(maxsize=64)
+def _multipliers(width: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(2**64, size=(_ROUNDS, width), dtype=np.uint64) | np.uint64(1)
