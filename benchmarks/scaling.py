@@ -5,6 +5,7 @@ import json
 import subprocess
 from dataclasses import asdict
 from pathlib import Path
+from statistics import median
 
 from measure import measure
 from processes import ROOT
@@ -14,8 +15,11 @@ from workloads import EXAMPLE, example_command
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--out", type=Path, default=RESULTS, help="folder for the JSON results")
     args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
 
     defaults = json.loads(subprocess.check_output([*EXAMPLE, "--dry-run"], cwd=ROOT))
     envs, rollout = defaults["env"]["num_envs"], defaults["algorithm"]["rollout_length"]
@@ -24,20 +28,18 @@ def main() -> None:
         "10x envs": {"env.num_envs": 10 * envs},
         "10x rollout": {"algorithm.rollout_length": 10 * rollout},
     }
-    results = {name: measure(example_command(settings=settings)) for name, settings in cases.items()}
-    base = next(iter(results.values()))
-    rows = [
-        [
-            name,
-            f"{result.seconds_per_update:.2f}",
-            f"{result.seconds_per_update / base.seconds_per_update:.1f}x",
-            f"{result.peak_mb:.0f}",
-            f"{result.peak_mb / base.peak_mb:.1f}x",
-        ]
-        for name, result in results.items()
+    rounds = [
+        {name: asdict(measure(example_command(settings=settings))) for name, settings in cases.items()}
+        for _ in range(args.rounds)
     ]
-    print_table(["Case", "Seconds per update", "Ratio", "Peak MB", "Ratio"], rows)
-    save(args.out / "scaling.json", {name: asdict(result) for name, result in results.items()})
+    base, rows = next(iter(cases)), []
+    for name in cases:
+        rows.append([name])
+        for key, digits in (("seconds_per_update", 2), ("peak_mb", 0)):
+            ratio = median(each[name][key] / each[base][key] for each in rounds)
+            rows[-1] += [f"{median(each[name][key] for each in rounds):.{digits}f}", f"{ratio:.1f}x"]
+    print_table(["Case", "Seconds per update", "Median ratio", "Peak MB", "Median ratio"], rows)
+    save(args.out / "scaling.json", {"rounds": rounds})
 
 
 if __name__ == "__main__":

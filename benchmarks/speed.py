@@ -16,17 +16,17 @@ from measure import measure
 from report import RESULTS, print_table, save
 from workloads import ONE_PASS, PPO, example_command, parlzoo_command
 
-OURS = {"ppo": PPO, "ppo-ahead": PPO, "impala": ONE_PASS, "a2c": ONE_PASS}
+OURS = {"ppo": PPO, "ppo-waiting": PPO, "impala": ONE_PASS, "a2c": ONE_PASS}
 PEERS = {
     "sf-ppo": (rivals.SAMPLE_FACTORY, PPO),
     "sb3-ppo": (rivals.SB3, PPO),
     "sf-one-pass": (rivals.SAMPLE_FACTORY, ONE_PASS),
 }
 # Those that are compared run next to each other, so that a drift in the machine's speed touches both.
-ORDER = ["sf-ppo", "ppo", "ppo-ahead", "sb3-ppo", "impala", "sf-one-pass", "a2c", "example", "emulator"]
+ORDER = ["sf-ppo", "ppo", "ppo-waiting", "sb3-ppo", "impala", "sf-one-pass", "a2c", "example", "emulator"]
 LABELS = {
     "ppo": "parlzoo PPO",
-    "ppo-ahead": "parlzoo PPO, collecting ahead",
+    "ppo-waiting": "parlzoo PPO, waiting for each batch",
     "impala": "parlzoo IMPALA",
     "a2c": "parlzoo A2C",
     "example": "Default IMPALA example",
@@ -39,8 +39,8 @@ Rounds = dict[str, list[dict[str, float]]]
 
 
 def our_command(name: str, graph: str = "dynamic") -> list[str]:
-    if name == "ppo-ahead":
-        return [*our_command("ppo", graph), "--set=algorithm.collect_ahead=true", "--set=actors.count=1"]
+    if name == "ppo-waiting":
+        return [*our_command("ppo", graph), "--set=algorithm.collect_ahead=false", "--set=actors.count=2"]
     return example_command(graph) if name == "example" else parlzoo_command(name, OURS[name], graph)
 
 

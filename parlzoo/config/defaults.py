@@ -24,9 +24,14 @@ _PIXELS: dict[str, Values] = {
     "ppo": {
         "steps": 700_000,
         "env": {"num_envs": 16},
-        "actors": {"count": 2},
         "model": {"previous_action": True},
-        "algorithm": {"epochs": 3, "learning_rate": 1.5e-3, "clip_range": 0.1, "entropy_weight": 0.001},
+        "algorithm": {
+            "epochs": 3,
+            "collect_ahead": True,
+            "learning_rate": 1.5e-3,
+            "clip_range": 0.1,
+            "entropy_weight": 0.001,
+        },
     },
 }
 _ALL_PIXELS: Values = {"algorithm": {"optimizer": "muon", "gamma": 0.98, "entropy_weight": 0.0015}}

@@ -1,6 +1,5 @@
 """An actor has its own environments and its own copy of the agent, and collects one rollout on request."""
 
-import os
 from typing import NamedTuple
 
 from parlzoo.building import Recipe
@@ -32,8 +31,6 @@ class Actor:
     ) -> None:
         self._agent, self._threads, self._shared = recipe.build_agent(device, seeds[0]), threads, shared
         algorithm = self._agent.algorithm
-        if algorithm.config.collect_ahead and shared and hasattr(os, "nice"):
-            os.nice(10)  # so that it fills the learner's idle moments, and does not push it off a core
         with using_threads(threads):
             self._envs = open_envs(blueprint, seeds[1:], heartbeat)
         self._collector = collector_for(

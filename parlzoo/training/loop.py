@@ -117,7 +117,8 @@ class Trainer:
         """Learn from one batch. Returns the time at which that ended."""
         learning_from, self._sound = time.perf_counter(), False
         # Actors that run beside the learner, and keep it waiting, need the cores more than it does.
-        behind = self.agent.algorithm.off_policy and waited > _LONG_WAIT * sum(experience.seconds.values())
+        ahead = self.agent.algorithm.off_policy or self.config.algorithm.collect_ahead
+        behind = ahead and waited > _LONG_WAIT * sum(experience.seconds.values())
         episodes, metrics = experience.episodes[: self._episodes_left], {}
         allowed = len(episodes) == len(experience.episodes)  # nothing is learnt from beyond bsuite's last episode
         if self._episode_limit:
@@ -132,7 +133,7 @@ class Trainer:
         self._sound, self._evaluation = True, {}
         self._write_bsuite_rows()
         metrics |= state_norms(experience.batch.state)
-        if self.agent.algorithm.off_policy or self.config.algorithm.collect_ahead:
+        if ahead:
             metrics["train/policy_lag"] = experience.lag
         for callback in self._callbacks if allowed else ():
             callback.on_update(self, metrics)

@@ -19,18 +19,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("--name", help="such as ppo-pong")
     add("--baseline", type=Path, metavar="RUN", help="the same recipe with no core, to show on the card")
     add("--hardware-note", default="", metavar="TEXT", help='such as "shared with other work"')
-    add("--history", default="", metavar="TEXT", help="what the config can't say, such as the use of --init-from")
+    add("--history", default="", metavar="TEXT", help="how training departed from the config, as by --init-from")
+    add("--note", default="", metavar="TEXT", help="anything else for the card, such as how the run was chosen")
     add("--force", action="store_true", help="replace a published agent")
     add("--root", type=Path, default=zoo_names.checkout(), metavar="DIR", help="holds models/; default: this clone")
     options = parser.parse_args(arguments)
-    for_a_run = options.name or options.baseline or options.hardware_note or options.history or options.force
+    notes = options.hardware_note, options.history, options.note
+    for_a_run = options.name or options.baseline or options.force or any(notes)
     if (options.run and not options.name) or (for_a_run and not options.run):
         parser.error("to publish, give both RUN and --name; to refresh the pages, give neither")
     if options.root is None:
         parser.error("this parlzoo is an installed copy. Run this in a clone, or give --root")
     try:
         if options.run:
-            notes = options.hardware_note, options.history
             card = publish(options.run, options.name, options.root, options.baseline, *notes, options.force)
             cells = zip(pages.HEADINGS, [card.name, *pages.row(card, card.agent)], strict=True)
             print(*(f"{heading}: {cell}" for heading, cell in cells), sep="\n")

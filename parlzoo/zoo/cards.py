@@ -42,7 +42,8 @@ class Card(BaseModel):
     name: str
     sha256: str  # of the weights
     hardware: str
-    history: str = ""  # what the config can't say, such as the weights that the run began with
+    history: str = ""  # how training departed from the config, such as the weights that the run began with
+    note: str = ""  # anything else that a reader should know, such as how the run was chosen
     versions: dict[str, str]
     first_seed: int  # of each score's games; the others count up from it
     sticky_actions: float

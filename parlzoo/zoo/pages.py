@@ -61,7 +61,7 @@ def card_page(card: Card) -> str:
     ]
     facts = [
         ["Seed", str(config.seed)],
-        *([["History", _escape(card.history)]] if card.history else []),
+        *([label, _escape(text)] for label, text in (("History", card.history), ("Note", card.note)) if text),
         ["Hardware", _escape(card.hardware)],
         ["Versions", _escape(", ".join(f"{package} {version}" for package, version in card.versions.items()))],
         [f"SHA-256 of `{cards.WEIGHTS}`", f"`{card.sha256}`"],

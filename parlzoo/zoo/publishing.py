@@ -46,6 +46,7 @@ def publish(
     baseline: Path | None = None,
     hardware_note: str = "",
     history: str = "",
+    note: str = "",
     force: bool = False,
 ) -> Card:
     """Write `root`/models/`name`, whole or not at all. `source` is a finished run, or any checkpoint in a run."""
@@ -62,6 +63,7 @@ def publish(
         sha256=agent.record["sha256"]["weights"],
         hardware=", ".join(filter(None, [_hardware(), hardware_note.strip()])),
         history=history.strip(),
+        note=note.strip(),
         versions=agent.record["versions"],
         first_seed=scoring.SEED,
         sticky_actions=scoring.STICKY_ACTIONS,
