@@ -94,6 +94,18 @@ def measure(command: list[str], warm_up: int = 2) -> Result:
         if warm_up > 1:
             start = _advance(updates, start, warm_up - 1, WARM_UP_SECONDS)[0]
         end, count = _advance(updates, start, WINDOW_UPDATES, WINDOW_SECONDS)
+    return _result(start, end, count)
+
+
+def measure_steps(command: list[str], first: int, last: int) -> Result:
+    """Time the updates between two steps, for commands that must be timed over the same part of their games."""
+    with training(command) as updates:
+        start = next(update for update in updates if update.metrics["step"] >= first)
+        end, count = next((u, n) for n, u in enumerate(updates, 1) if u.metrics["step"] >= last)
+    return _result(start, end, count)
+
+
+def _result(start: Update, end: Update, count: int) -> Result:
     seconds = end.arrived - start.arrived
     steps = end.metrics["step"] - start.metrics["step"]
     return Result(steps / seconds, seconds / count, count, end.peak_mb)

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import median
 
-from measure import measure
+from measure import measure_steps
 from processes import ROOT
 from report import RESULTS, print_table, save
 from workloads import EXAMPLE, example_command
@@ -28,8 +28,10 @@ def main() -> None:
         "10x envs": {"env.num_envs": 10 * envs},
         "10x rollout": {"algorithm.rollout_length": 10 * rollout},
     }
+    # The same steps for each case. A window of seconds would end before the first games restart in only some.
+    window = (20 * envs * rollout, 80 * envs * rollout)
     rounds = [
-        {name: asdict(measure(example_command(settings=settings))) for name, settings in cases.items()}
+        {name: asdict(measure_steps(example_command(settings=settings), *window)) for name, settings in cases.items()}
         for _ in range(args.rounds)
     ]
     base, rows = next(iter(cases)), []

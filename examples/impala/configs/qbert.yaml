@@ -3,4 +3,5 @@ env: {name: Qbert}
 algorithm:
   name: impala
   gamma: 0.99
+  learning_rate_schedule: constant
   entropy_weight: 0.01

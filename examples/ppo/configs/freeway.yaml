@@ -1,10 +1,11 @@
 steps: 1_000_000
-env: {name: Freeway}
+env: {name: Freeway, num_envs: 32}
 algorithm:
   name: ppo
   gamma: 0.99
   trace_lambda: 0.95
-  rollout_length: 32 # a crossing takes over 40 steps, and only its end is rewarded
-  minibatches: 2
   epochs: 2
-  clip_range: 0.2
+  minibatches: 2
+  normalize_advantages: true # random play never crosses; this lets the policy drift until it does
+  value_weight: 4
+  entropy_weight: 0.01
