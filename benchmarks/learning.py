@@ -112,7 +112,7 @@ def plot(args: argparse.Namespace) -> None:
             )
     axes.axhline(TARGET, color="grey", linewidth=0.8, linestyle=":")
     axes.set(xlabel="Minutes of training", ylabel="Mean score of the last 32 games", xlim=0, ylim=(-22, 22))
-    axes.set_title("Pong from single frames, a line for each seed")
+    axes.set_title("Pong from single frames, a line for each run")
     axes.grid(alpha=0.2)
     axes.legend()
     args.out.parent.mkdir(parents=True, exist_ok=True)

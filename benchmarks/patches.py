@@ -2,12 +2,13 @@
 
 import argparse
 import time
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import paddle
 from gymnasium.spaces import Box
-from report import print_table
+from report import RESULTS, print_table, save
 
 from parlzoo import layers
 from parlzoo.config import EnvConfig
@@ -54,8 +55,9 @@ def milliseconds(stack: paddle.nn.Sequential, frames: np.ndarray) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("games", nargs="*", default=GAMES)
-    rows = []
-    for game in parser.parse_args().games:
+    parser.add_argument("--out", type=Path, default=RESULTS, help="folder for the JSON results")
+    args, rows, results = parser.parse_args(), [], {}
+    for game in args.games:
         rows.append([game])
         for name, (options, slots, steps) in CASES.items():
             frames = random_play(EnvConfig.model_validate({"name": game, **options}), slots, steps)
@@ -64,8 +66,10 @@ def main() -> None:
                 merged = milliseconds(stack, frames)
                 with mock.patch.object(repeats, "are_common", return_value=False):
                     whole = milliseconds(stack, frames)
+            results[f"{game}, {name}"] = {"whole_ms": whole, "merged_ms": merged}
             rows[-1].append(f"{whole:.0f} to {merged:.0f} ms ({whole / merged:.1f}x)")
     print_table(["Game", *CASES], rows)
+    save(args.out / "patches.json", results)
 
 
 if __name__ == "__main__":

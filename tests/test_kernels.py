@@ -137,9 +137,13 @@ def test_equal_pixels_keep_gradients_of_their_own():
     assert_tuned_equals_plain(stack, scenes(100, (1, 42, 42)).astype(np.float32) / 255)
 
 
-def test_noise_is_not_searched_for_repeats():
-    assert repeats.are_common(scenes(9, (1, 42, 42)))
-    assert not repeats.are_common(np.random.default_rng(0).integers(256, size=(9, 1, 42, 42), dtype=np.uint8))
+def test_noise_and_small_batches_are_not_searched_for_repeats(monkeypatch):
+    searched, real, stack = [], conv._merge_pixels, nn.Sequential(nn.Conv2D(1, 4, 4, 2))
+    monkeypatch.setattr(conv, "_merge_pixels", lambda x: searched.append(len(x)) or real(x))
+    noise = np.random.default_rng(0).integers(256, size=(99, 1, 42, 42), dtype=np.uint8)
+    for frames in (noise, scenes(32, (1, 42, 42)), scenes(100, (1, 42, 42))):
+        run_layers(stack, paddle.to_tensor(frames))
+    assert searched == [100]
 
 
 @pytest.mark.parametrize(("dtype", "width"), [("uint8", 3), ("uint8", 64), ("int32", 9), ("float32", 4)])
