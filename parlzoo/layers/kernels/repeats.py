@@ -15,7 +15,7 @@ _SAMPLE_IMAGES = 4
 def distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`kept` and `ids`, such that `rows[kept][ids]` is `rows`.
 
-    A hash table is several times quicker here than `np.unique`'s sort. A row that meets another
+    A hash table spares the sort that `np.unique` would need. A row that meets another
     in its slot tries again, and after the last round stands for itself, which costs only time.
     """
     words = _as_words(rows)
