@@ -115,7 +115,7 @@ class Algorithm:
                 rest = tree.take((batch.action, batch.policy, targets), (times[: config.length], columns))
                 action, policy, its_targets = to_tensors(rest)
                 state = self._starting_state(batch, starts, columns)
-                yield Minibatch(inputs, state, action, policy, its_targets, paddle.to_tensor(np.float32(weight)))
+                yield Minibatch(inputs, state, action, policy, its_targets, to_tensors(np.array(weight, "float32")))
 
     def get_weights(self) -> Weights:
         return self.model.get_weights()
@@ -145,4 +145,4 @@ class Algorithm:
         state = tree.take(batch.state, (earlier // self.state_stride, columns))
         _, fresh = self.predict(*to_tensors((tree.take(batch.inputs, (times, columns)), state)))
         # A rollout's first sequence has no steps before it.
-        return reset_state(tree.apply(Tensor.detach, fresh), paddle.to_tensor(starts == 0), stored)
+        return reset_state(tree.apply(Tensor.detach, fresh), to_tensors(starts == 0), stored)

@@ -3,11 +3,13 @@
 import contextlib
 from collections.abc import Iterator
 
+import numpy as np
 import paddle
 from paddle import nn
 
 from parlzoo import tree
 from parlzoo.errors import UserError
+from parlzoo.layers.kernels.arrays import cpu_tensor
 from parlzoo.tree import Tree
 
 
@@ -64,7 +66,8 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def to_tensors(arrays: Tree) -> Tree:
-    return tree.apply(paddle.to_tensor, arrays)
+    on_cpu = paddle.get_device() == "cpu"
+    return tree.apply(lambda x: cpu_tensor(x) if on_cpu and isinstance(x, np.ndarray) else paddle.to_tensor(x), arrays)
 
 
 def to_arrays(tensors: Tree) -> Tree:

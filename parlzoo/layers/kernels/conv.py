@@ -16,6 +16,7 @@ from paddle import Tensor, nn
 from paddle.nn import functional
 
 from parlzoo.layers.kernels import repeats
+from parlzoo.layers.kernels.arrays import cpu_tensor
 from parlzoo.layers.kernels.parallel import map_rows
 from parlzoo.layers.preprocess import Scale
 
@@ -76,7 +77,7 @@ def run(layers: list[nn.Layer], x: Tensor) -> Tensor:
                 x = _convolve(x, *next(remaining))
             else:
                 x, ids = _convolve_merged(x, ids, *next(remaining))
-        return _channels_first(x if ids is None else functional.embedding(_constant(ids), x))
+        return _channels_first(x if ids is None else functional.embedding(cpu_tensor(ids), x))
 
     limit, most = (_MERGED_CHUNK_FLOATS, 128) if merge else (_CHUNK_FLOATS, 64)
     return map_rows(run_chunk, x, weights, rows=min(max(limit // unfolded, 1), most))
@@ -101,7 +102,7 @@ def _merge_pixels(x: Tensor) -> tuple[Tensor, np.ndarray]:
     """`[N, H, W, C]` as its distinct pixels `[M, C]`, and which of them stands at each place `[N, H, W]`."""
     pixels = x.numpy().reshape(-1, x.shape[-1])
     kept, ids = repeats.distinct(pixels)
-    return _constant(pixels.take(kept, axis=0)), ids.reshape(x.shape[:-1])
+    return cpu_tensor(pixels.take(kept, axis=0)), ids.reshape(x.shape[:-1])
 
 
 def _convolve_merged(
@@ -116,7 +117,7 @@ def _convolve_merged(
     patches = ids.astype(np.int32).reshape(count, -1).take(_window_index(height, width, kernel, stride), axis=1)
     rows = patches.reshape(-1, kernel**2)
     kept, ids = repeats.distinct(rows)
-    index = _constant(rows.take(kept, axis=0).astype(np.int64))
+    index = cpu_tensor(rows.take(kept, axis=0).astype(np.int64))
     return _weigh(functional.embedding(index, pixels), matrix, bias), ids.reshape(patches.shape[:3])
 
 
@@ -141,7 +142,7 @@ def _bytes_to_blocks(x: Tensor, block: int) -> Tensor:
     count, channels, height, width = x.shape
     rows = np.ascontiguousarray(x.numpy()).view(f"u{block}").reshape(count, channels, -1, block, width // block)
     blocks = np.ascontiguousarray(rows.transpose(0, 2, 4, 1, 3))
-    return _constant(blocks.view(np.uint8).reshape(count, height // block, width // block, -1))
+    return cpu_tensor(blocks.view(np.uint8).reshape(count, height // block, width // block, -1))
 
 
 def _as_matrix(weight: Tensor, block: int) -> Tensor:
@@ -157,21 +158,17 @@ def _channels_first(x: Tensor) -> Tensor:
     return x.reshape([count, -1, channels]).transpose([0, 2, 1]).reshape([count, channels, height, width])
 
 
-def _constant(array: np.ndarray) -> Tensor:
-    return paddle.to_tensor(array, place=paddle.CPUPlace())
-
-
 @functools.lru_cache(maxsize=64)
 def _block_index(count: int, channels: int, height: int, width: int, block: int) -> Tensor:
     shape = (count, channels, height // block, block, width // block)
-    return _constant(np.arange(math.prod(shape), dtype=np.int64).reshape(shape).transpose(0, 2, 4, 1, 3).ravel())
+    return cpu_tensor(np.arange(math.prod(shape), dtype=np.int64).reshape(shape).transpose(0, 2, 4, 1, 3).ravel())
 
 
 @functools.lru_cache(maxsize=64)
 def _patch_index(count: int, height: int, width: int, kernel: int, stride: int, joined: int) -> Tensor:
     rows = np.arange(count * height * width // joined, dtype=np.int64).reshape(count, height, -1)
     windows = np.lib.stride_tricks.sliding_window_view(rows, (kernel, kernel // joined), axis=(1, 2))
-    return _constant(windows[:, ::stride, :: stride // joined].ravel())
+    return cpu_tensor(windows[:, ::stride, :: stride // joined].ravel())
 
 
 @functools.lru_cache(maxsize=64)

@@ -11,12 +11,14 @@ from paddle import Tensor
 from paddle.autograd import PyLayer
 from paddle.nn.functional import sigmoid
 
+from parlzoo.layers.kernels.arrays import cpu_tensor
+
 
 def lstm_scan(gates: Tensor, first: Tensor, state: Any, weight: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
     """Scan over the input's share of the gates, `[T, B, 4H]` in the order i, f, g, o. `weight` is `[4H, H]`."""
     starts, (h, c) = first.numpy(), state
     # Most steps start no episode, and need no masking.
-    keeps = [paddle.to_tensor(~row[:, None], "float32", gates.place) if row.any() else None for row in starts]
+    keeps = [cpu_tensor((~row[:, None]).astype("float32")) if row.any() else None for row in starts]
     if paddle.is_grad_enabled():
         outputs, h, c = _Scan.apply(gates, h, c, weight, {"keeps": keeps})
     else:
