@@ -18,8 +18,15 @@ _PIXELS: dict[str, Values] = {
     "a2c": {
         "steps": 1_200_000,
         "env": {"num_envs": 16},
+        "model": {"previous_action": True},
         "actors": {"count": 2},
-        "algorithm": {"learning_rate": 1.5e-3},
+        "algorithm": {
+            "gamma": 0.97,
+            "trace_lambda": 0.95,
+            "rollout_length": 32,
+            "learning_rate": 2.5e-3,
+            "entropy_weight": 0.002,
+        },
     },
     "ppo": {
         "steps": 700_000,
@@ -34,7 +41,7 @@ _PIXELS: dict[str, Values] = {
         },
     },
 }
-_ALL_PIXELS: Values = {"algorithm": {"optimizer": "muon", "gamma": 0.98, "entropy_weight": 0.0015}}
+_ALL_PIXELS: Values = {"algorithm": {"optimizer": "muon", "gamma": 0.98}}
 
 _VECTORS: dict[str, Values] = {
     "impala": {"algorithm": {"rollout_length": 32, "minibatches": 2, "learning_rate": 2e-3}},
