@@ -20,17 +20,18 @@ INSTALL_PADDLE = (
 )
 _share: ContextVar[int | None] = ContextVar("parlzoo_threads", default=None)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_AVX512 = {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"}  # MKL's kernels use all five
 
 
 def tune_process() -> None:
     """Choose MKL's fast path and keep freed memory. docs/performance.md gives the reasons."""
     warnings.filterwarnings("ignore", message="No ccache found")  # parlzoo compiles nothing
-    if "MKL_DEBUG_CPU_TYPE" not in os.environ and _is_amd_with_avx2():
-        os.environ["MKL_DEBUG_CPU_TYPE"] = "5"
+    if "MKL_DEBUG_CPU_TYPE" not in os.environ and (path := _mkl_path(_read("/proc/cpuinfo"))):
+        os.environ["MKL_DEBUG_CPU_TYPE"] = path
         if _mkl_has_chosen():
             warnings.warn(
                 "Paddle multiplied matrices before parlzoo was imported, so MKL stays on its slow path for "
-                "this AMD processor. Import parlzoo first, or set MKL_DEBUG_CPU_TYPE=5.",
+                f"this AMD processor. Import parlzoo first, or set MKL_DEBUG_CPU_TYPE={path}.",
                 stacklevel=2,
             )
     set_by_user = any(name.startswith("MALLOC_") for name in os.environ)
@@ -49,9 +50,12 @@ def _read(path: str) -> str:
     return ""
 
 
-def _is_amd_with_avx2() -> bool:
-    processor = _read("/proc/cpuinfo")
-    return "AuthenticAMD" in processor and " avx2" in processor
+def _mkl_path(cpuinfo: str) -> str | None:
+    """MKL's number for the widest vectors that an AMD processor has. On Intel's it chooses well by itself."""
+    words = set(cpuinfo.split())
+    if "AuthenticAMD" not in words or "avx2" not in words:
+        return None
+    return "7" if words >= _AVX512 else "5"
 
 
 def _mkl_has_chosen() -> bool:

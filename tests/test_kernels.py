@@ -16,7 +16,7 @@ from paddle import nn
 from parlzoo import layers, tree
 from parlzoo.core.tensors import seeded
 from parlzoo.layers.kernels import conv, project, repeats, run_layers
-from parlzoo.runtime import using_threads
+from parlzoo.runtime import _mkl_path, using_threads
 
 
 def outcome(function, layer, x):
@@ -195,3 +195,17 @@ def test_importing_parlzoo_keeps_the_users_settings_and_loads_no_paddle():
     code = "import os, sys, parlzoo; print(os.environ['MKL_DEBUG_CPU_TYPE'], 'paddle' in sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", code], env={**os.environ, "MKL_DEBUG_CPU_TYPE": "4"})
     assert printed.split() == [b"4", b"False"]
+
+
+@pytest.mark.parametrize(
+    ("vendor", "flags", "path"),
+    [
+        ("AuthenticAMD", "sse4_2 avx", None),
+        ("AuthenticAMD", "avx avx2", "5"),
+        ("AuthenticAMD", "avx2 avx512f avx512cd avx512_bf16", "5"),  # a virtual machine may hide some
+        ("AuthenticAMD", "avx2 avx512f avx512dq avx512cd avx512bw avx512vl", "7"),
+        ("GenuineIntel", "avx2 avx512f avx512dq avx512cd avx512bw avx512vl", None),
+    ],
+)
+def test_mkl_is_only_sent_down_a_path_that_an_amd_processor_has(vendor, flags, path):
+    assert _mkl_path(f"vendor_id\t: {vendor}\nflags\t\t: fpu {flags}\n") == path
