@@ -1,4 +1,4 @@
-steps: 3_000_000
+steps: 1_500_000
 env: {name: Boxing, num_envs: 32}
 algorithm:
   name: ppo
@@ -7,8 +7,7 @@ algorithm:
   rollout_length: 32
   epochs: 2
   minibatches: 2
-  learning_rate: 0.002
-  learning_rate_schedule: constant
+  learning_rate_schedule: [[0, 1], [500_000, 1], [1_430_000, 0.38], [1_500_000, 0]]
   clip_range: 0.2
   normalize_advantages: true
   value_weight: 1
