@@ -1,4 +1,4 @@
-steps: 5_000_000
+steps: 2_500_000
 env: {name: Breakout, num_envs: 32}
 algorithm:
   name: ppo
@@ -8,7 +8,7 @@ algorithm:
   epochs: 2
   minibatches: 2
   learning_rate: 0.002
-  learning_rate_schedule: constant
+  learning_rate_schedule: [[0, 1], [1_500_000, 1], [2_500_000, 0]]
   clip_range: 0.2
   normalize_advantages: true
   value_weight: 1
