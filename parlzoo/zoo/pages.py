@@ -12,7 +12,7 @@ from parlzoo.zoo import cards, recipes
 from parlzoo.zoo.cards import Card, Result, Score
 
 HEADINGS = ("Agent", "Score", "Sticky actions", "Memory wiped", "Human-normalised", "Steps", "Minutes")
-_CHINESE = ("智能体", "得分", "粘滞动作", "清空记忆", "人类归一化得分", "步数", "训练分钟数")
+_CHINESE = ("智能体", "得分", "粘滞动作下得分", "清空记忆后得分", "人类归一化得分", "步数", "训练分钟数")
 _PAGES = {"README.md": HEADINGS, "README_cn.md": _CHINESE, "docs/zoo.md": HEADINGS}
 
 
