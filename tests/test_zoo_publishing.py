@@ -174,7 +174,7 @@ def test_the_manual_tells_trained_examples_from_untried_ones(run, publish, games
     (configs := tmp_path / "examples/a2c/configs").mkdir(parents=True)
     text = (run.path / "config.yaml").read_text()
     (configs / "same.yaml").write_text(text.replace("seed: 7", "seed: 1"))
-    (configs / "other.yaml").write_text(text.replace("gamma: 0.98", "gamma: 0.9"))
+    (configs / "other.yaml").write_text(re.sub(r"gamma: \S+", "gamma: 0.5", text))
     assert publish("--note", "The *only* run.")[0] == 0
     assert r"| Note | The \*only\* run. |" in (tmp_path / "models" / NAME / cards.PAGE).read_text("utf-8")
     manual = (tmp_path / "docs/zoo.md").read_text()
@@ -255,7 +255,7 @@ def test_a_busy_game_gets_a_shorter_gif(run, tmp_path, monkeypatch):
     ("changes", "actions", "advice"),
     [
         ({"model.core": "gru", "env.image_size": 20}, 6, "add: --set model.core=lstm --set env.image_size=16"),
-        ({"model.previous_action": True, "env.name": "Qbert"}, 6, "add: --set model.previous_action=false"),
+        ({"model.previous_reward": True, "env.name": "Qbert"}, 6, "add: --set model.previous_reward=false"),
         ({"env.name": "Breakout"}, 4, "add: --set env.name=Pong"),
         ({"model.source": "mine:Model"}, 6, "Leave out --model and model.source."),
     ],
