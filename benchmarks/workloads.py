@@ -64,6 +64,7 @@ def parlzoo_command(algo: str, work: Workload, graph: str = "dynamic") -> list[s
         "model.hidden_size": work.hidden_size,
         "model.normalize": work.normalize,
         "model.join_input": False,
+        "model.previous_action": False,  # the peers' cores don't read it
         "algorithm.rollout_length": work.rollout,
         "algorithm.epochs": work.epochs,
         "algorithm.minibatches": work.minibatches,
