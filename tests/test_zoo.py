@@ -110,6 +110,15 @@ def test_a_model_that_does_not_fit_is_told_what_to_set(old_zoo, cli):
     assert cli(*command, *refused.err.partition("add: ")[2].split()).status == 0
 
 
+def test_weights_from_another_task_are_not_taken_in_silence(old_zoo, cli):
+    command = ["train", old_zoo / TINY / "config.yaml", "--init-from", TINY, "--dry-run"]
+    assert "unlike" not in cli(*command).err
+    other = cli(*command, "--set", "env.name=Qbert", "--set", "env.flicker=0.5")  # as many actions, so the weights fit
+    assert other.status == 0
+    assert f"This run has env.name=Qbert, env.flicker=0.5, unlike {TINY}" in other.err
+    assert "use --set env.name=Pong --set env.flicker=0.0" in other.err
+
+
 def test_a_name_exports(old_zoo, cli, tmp_path):
     assert cli("export", TINY, "--out", "export").status == 0
     assert parlzoo.load(tmp_path / "export").env_config == cards.read_card(old_zoo / TINY).config.env

@@ -1,10 +1,8 @@
 """Which of a run's checkpoints to open, and which to drop."""
 
 import contextlib
-import json
 import logging
 import re
-import shlex
 import shutil
 import uuid
 from collections.abc import Sequence
@@ -12,9 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from parlzoo import storage, zoo_names
-from parlzoo.config import Config
 from parlzoo.errors import UserError
-from parlzoo.spaces import Spaces
 
 FOLDER = "checkpoints"
 PARTS = ("weights", "optimizer")
@@ -78,30 +74,6 @@ def find_checkpoint(source: Path) -> Path:
     if checkpoint is None:
         raise UserError(f"{source} holds no checkpoint. Give the folder of a run or of a checkpoint.")
     return checkpoint
-
-
-def how_to_fit(source: Path, config: Config, spaces: Spaces) -> str:
-    """A line with the flags under which `config` would take the weights of `source`, or nothing if none are known."""
-    if source.is_file() and not (source.parent / storage.RECORD).is_file():  # PARL's weights come with no config
-        return ""
-    record = storage.read_record(find_checkpoint(source.parent if source.is_file() else source))
-    if "config" not in record:
-        return ""
-    saved, given = Config.model_validate(record["config"]).to_json(), config.to_json()
-    if config.model.source and "source" not in saved["model"]:
-        return "\nThey are the built-in model's. Leave out --model and model.source."
-    sizes = [key for key in ("image_size", "frame_stack") if saved["env"][key] != given["env"][key]]
-    before = Spaces.from_json(record["spaces"])
-    other_env = before.action != spaces.action or (before.observation != spaces.observation and not sizes)
-    keys = {"model": list(saved["model"]), "env": [*(("name", "kwargs") if other_env else ()), *sizes]}
-    changes = [
-        f"{section}.{key}={value if isinstance(value, str) else json.dumps(value)}"
-        for section in keys
-        for key in keys[section]
-        if (value := saved[section][key]) != given[section].get(key, {})
-    ]
-    flags = " ".join(f"--set {shlex.quote(change)}" for change in changes)
-    return f"\nTo match {source}, add: {flags}" if changes else ""
 
 
 def set_aside_after(run: Path, step: int) -> None:

@@ -17,7 +17,7 @@ from parlzoo.envs import Blueprint
 from parlzoo.envs.unity import one_play
 from parlzoo.errors import ModelError, UserError
 from parlzoo.parl_weights import read_parl_weights
-from parlzoo.runs import Run, checkpoints, find_checkpoint, folder
+from parlzoo.runs import Run, checkpoints, find_checkpoint, first_weights, folder
 from parlzoo.runtime import require_paddle, thread_count
 from parlzoo.sources import Source
 from parlzoo.training.bsuite_protocol import is_over, refuse_random_play
@@ -131,10 +131,13 @@ class Request:
         if config.graph == "static":  # a model that can't be traced is refused before anything is written
             agent.step(spaces.blank_inputs(2), agent.initial_state(2))
         if self.init_from is not None and weights is not None:
+            source = self.init_from.expanduser()
+            if warning := first_weights.what_differs(source, config):
+                _log.warning("%s", warning)
             try:
                 agent.set_weights(weights)
             except ModelError as error:
-                mend = checkpoints.how_to_fit(self.init_from.expanduser(), config, spaces)
+                mend = first_weights.how_to_fit(source, config, spaces)
                 raise ModelError(f"{error}{mend}") from None
         return recipe, blueprint, agent
 

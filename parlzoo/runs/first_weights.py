@@ -1,0 +1,63 @@
+"""Advice for `--init-from`, which takes a checkpoint's weights and none of its settings."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+from parlzoo import storage
+from parlzoo.config import Config
+from parlzoo.runs.checkpoints import find_checkpoint
+from parlzoo.spaces import Spaces
+
+# The weights can fit though these differ, so nothing else would reveal a forgotten one.
+_TASK = (("algorithm", "name"), ("env", "name"), ("env", "flicker"))
+
+
+def what_differs(source: Path, config: Config) -> str:
+    """A warning if `config` has another algorithm or game than `source` had, or else nothing."""
+    if not (record := _record_of(source)):
+        return ""
+    saved, given = Config.model_validate(record["config"]).to_json(), config.to_json()
+    keys = [(section, key) for section, key in _TASK if saved[section][key] != given[section][key]]
+    if not keys:
+        return ""
+    now = ", ".join(_setting(given, *key) for key in keys)
+    return f"This run has {now}, unlike {source}, which gives only its weights. To match it, use {_flags(saved, keys)}"
+
+
+def how_to_fit(source: Path, config: Config, spaces: Spaces) -> str:
+    """A line with the flags under which `config` would take the weights of `source`, or nothing if none are known."""
+    if not (record := _record_of(source)):
+        return ""
+    saved, given = Config.model_validate(record["config"]).to_json(), config.to_json()
+    if config.model.source and "source" not in saved["model"]:
+        return "\nThey are the built-in model's. Leave out --model and model.source."
+    sizes = [key for key in ("image_size", "frame_stack") if saved["env"][key] != given["env"][key]]
+    before = Spaces.from_json(record["spaces"])
+    other_env = before.action != spaces.action or (before.observation != spaces.observation and not sizes)
+    suspects = {"model": list(saved["model"]), "env": [*(("name", "kwargs") if other_env else ()), *sizes]}
+    keys = [
+        (section, key)
+        for section in suspects
+        for key in suspects[section]
+        if saved[section][key] != given[section].get(key, {})
+    ]
+    return f"\nTo match {source}, add: {_flags(saved, keys)}" if keys else ""
+
+
+def _record_of(source: Path) -> dict[str, Any] | None:
+    """The checkpoint's record, if it has a config. PARL's weights come with neither."""
+    if source.is_file() and not (source.parent / storage.RECORD).is_file():
+        return None
+    record = storage.read_record(find_checkpoint(source.parent if source.is_file() else source))
+    return record if "config" in record else None
+
+
+def _setting(config: dict[str, Any], section: str, key: str) -> str:
+    value = config[section][key]
+    return f"{section}.{key}={value if isinstance(value, str) else json.dumps(value)}"
+
+
+def _flags(config: dict[str, Any], keys: list[tuple[str, str]]) -> str:
+    return " ".join(f"--set {shlex.quote(_setting(config, *key))}" for key in keys)
