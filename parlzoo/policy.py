@@ -78,7 +78,8 @@ class Policy:
         if isinstance(env, str):
             if not sources.is_file(env) and not env_names.is_unity(env):
                 raise UserError(
-                    f"{env!r} must be a FILE.py:FACTORY or a unity/PATH that makes the environment of training."
+                    f"An agent plays the environment that it was trained on, so leave out {env!r}. Give one only if "
+                    "its file has moved or none is recorded, as a FILE.py:FACTORY or a unity/PATH."
                 )
             return Blueprint.of(config.model_copy(update={"name": env_names.anchor(env, Path())}))
         return Blueprint.of(config, env)

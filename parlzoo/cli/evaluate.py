@@ -42,5 +42,6 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         print(json.dumps(result._asdict()))
         return
-    print(f"Mean {result.mean:.2f}, standard deviation {result.std:.2f}, {options.episodes} games")
+    spread = f"standard deviation {result.std:.2f}, {options.episodes} games" if options.episodes > 1 else "1 game"
+    print(f"Mean {result.mean:.2f}, {spread}")
     print("Returns:", " ".join(f"{score:g}" for score in result.returns))

@@ -92,8 +92,8 @@ def _protocol(card: Card) -> list[str]:
     frames = options["max_num_frames_per_episode"]
     text = (
         f"Each score is the mean ± the standard deviation of {games} whole games with unclipped rewards, on seeds "
-        "that were used neither in training nor in choosing the checkpoint. Actions are drawn from the policy, last "
-        f"{FRAME_SKIP} frames, and are {sticky} unless the row says so. A game starts with up to "
+        "that were used neither in training nor in choosing the checkpoint. Actions are drawn from the policy, held "
+        f"for {FRAME_SKIP} frames, and {sticky} unless the row says so. A game starts with up to "
         f"{options['noop_max']} no-ops{fire}, and is cut at {frames:,} frames. The human-normalised score puts random "
         "play at 0% and a human tester at 100%, by the scores for the ordinary game in DeepMind's DQN Zoo. "
         f"[{zoo_names.CARD}]({zoo_names.CARD}) has every game's score. This plays the first again, which scored "
