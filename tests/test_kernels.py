@@ -30,6 +30,9 @@ def assert_tuned_equals_plain(layer, x):
     def compare(tuned, plain):
         np.testing.assert_allclose(tuned, plain, atol=2e-4 * np.abs(plain).max() + 1e-6)
 
+    for name, parameter in layer.named_parameters():
+        if name.endswith("bias"):  # they start at zero, where a kernel could leave them out unnoticed
+            parameter.set_value(np.random.default_rng(1).normal(0, 0.1, parameter.shape).astype(np.float32))
     plain = outcome(lambda tensor: layer(tensor.astype("float32")), layer, x)
     tuned = outcome(lambda tensor: run_layers(layer, tensor), layer, x)
     assert tuned[2].keys() == plain[2].keys()

@@ -1,7 +1,7 @@
 """A run of convolutions as row lookups and large matmuls, channels last.
 
 Eager `Conv2D` unfolds and multiplies one image at a time, and a `transpose` of many axes is slow.
-`embedding` copies whole rows, and its gradient adds them back, so it serves as both unfold and fold.
+A lookup copies whole rows, and its gradient adds them back, so it serves as both unfold and fold.
 Images go through the whole run a few at a time, which keeps them in the cache and feeds every core.
 Where they repeat themselves, as a game's frames do, only the distinct patches are multiplied.
 """
@@ -77,7 +77,9 @@ def run(layers: list[nn.Layer], x: Tensor) -> Tensor:
                 x = _convolve(x, *next(remaining))
             else:
                 x, ids = _convolve_merged(x, ids, *next(remaining))
-        return _channels_first(x if ids is None else functional.embedding(cpu_tensor(ids), x))
+        if ids is not None:
+            x = _look_up(x, cpu_tensor(ids.ravel())).reshape([*ids.shape, -1])
+        return _channels_first(x)
 
     limit, most = (_MERGED_CHUNK_FLOATS, 128) if merge else (_CHUNK_FLOATS, 64)
     return map_rows(run_chunk, x, weights, rows=min(max(limit // unfolded, 1), most))
@@ -94,7 +96,7 @@ def _convolve(x: Tensor, geometry: Geometry, matrix: Tensor, bias: Tensor) -> Te
     count, height, width, channels = x.shape
     joined = math.gcd(kernel, stride, width)  # neighbours that are always read together make a longer row
     index = _patch_index(count, height, width, kernel, stride, joined)
-    y = _weigh(functional.embedding(index, x.reshape([-1, joined * channels])), matrix, bias)
+    y = _weigh(_look_up(x.reshape([-1, joined * channels]), index), matrix, bias)
     return y.reshape([count, (height - kernel) // stride + 1, (width - kernel) // stride + 1, -1])
 
 
@@ -117,12 +119,19 @@ def _convolve_merged(
     patches = ids.astype(np.int32).reshape(count, -1).take(_window_index(height, width, kernel, stride), axis=1)
     rows = patches.reshape(-1, kernel**2)
     kept, ids = repeats.distinct(rows)
-    index = cpu_tensor(rows.take(kept, axis=0).astype(np.int64))
-    return _weigh(functional.embedding(index, pixels), matrix, bias), ids.reshape(patches.shape[:3])
+    index = cpu_tensor(rows.take(kept, axis=0).astype(np.int64).ravel())
+    return _weigh(_look_up(pixels, index), matrix, bias), ids.reshape(patches.shape[:3])
+
+
+def _look_up(table: Tensor, index: Tensor) -> Tensor:
+    """`table[index]`. `gather` is the quicker way there, but `embedding` is far quicker back."""
+    return paddle.gather(table, index) if table.stop_gradient else functional.embedding(index, table)
 
 
 def _weigh(patches: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
     patches = patches.reshape([-1, matrix.shape[0]])
+    if patches.stop_gradient and matrix.stop_gradient and bias.stop_gradient:
+        return paddle.addmm(bias, patches, matrix)
     # A column of ones adds the bias: the gradient of a broadcast add is several times slower.
     return paddle.matmul(patches, matrix).add_(paddle.matmul(paddle.ones([patches.shape[0], 1]), bias))
 
@@ -133,7 +142,7 @@ def _to_blocks(x: Tensor, block: int) -> Tensor:
     if block == 1:
         rows = x.reshape([count, channels, -1]).transpose([0, 2, 1])
     else:
-        rows = functional.embedding(_block_index(count, channels, height, width, block), x.reshape([-1, block]))
+        rows = _look_up(x.reshape([-1, block]), _block_index(count, channels, height, width, block))
     return rows.reshape([count, height // block, width // block, -1])
 
 
