@@ -163,6 +163,20 @@ def test_distinct_rows_rebuild_the_array(dtype, width, hashes_collide, monkeypat
     assert hashes_collide or len(kept) == len(np.unique(rows, axis=0))
 
 
+@pytest.mark.parametrize("repetitive", [False, True])
+@pytest.mark.parametrize("trained", ["0.weight", "0.bias", "2.weight", "2.bias"])
+def test_one_parameter_learns_while_the_rest_are_frozen(trained, repetitive, monkeypatch):
+    monkeypatch.setattr(conv, "_MERGE_FLOATS", 0)
+    with seeded(0):
+        stack = nn.Sequential(nn.Conv2D(1, 3, 4, 2), nn.Tanh(), nn.Conv2D(3, 2, 3, padding=1))
+    for name, parameter in stack.named_parameters():
+        parameter.stop_gradient = name != trained
+    noise = np.random.default_rng(0).random((6, 1, 12, 12))
+    frames = (noise < 0.03 if repetitive else noise * 4).astype(np.uint8)
+    assert repeats.are_common(frames) == repetitive
+    assert_tuned_equals_plain(stack, frames)
+
+
 def test_other_layers_and_hooks_run_as_they_are(tuned_runs):
     hooked, shared = nn.Conv2D(4, 4, 1), nn.Tanh()
     hooked.register_forward_post_hook(lambda layer, inputs, output: output * 2)
