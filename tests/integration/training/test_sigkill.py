@@ -6,7 +6,8 @@ import time
 
 import pytest
 import tiny_runs
-from processes import TESTS, Job, linux_only
+from paths import SUPPORT
+from processes import Job, linux_only
 from tiny_runs import INTERVAL
 
 from parlzoo.runs import checkpoints
@@ -22,7 +23,7 @@ def kill(folder, place, rng):
     """Returns the step from which the trainer went on, or None if it did not get so far."""
     started = folder / "started"
     started.unlink(missing_ok=True)
-    with Job(folder, TESTS / "killable_trainer.py", place, rng.randint(1, INSIDE.get(place, 1))) as job:
+    with Job(folder, SUPPORT / "killable_trainer.py", place, rng.randint(1, INSIDE.get(place, 1))) as job:
         if place not in INSIDE:
             before = reached(folder)
             job.wait_for(lambda: len(job.members()) > 1 if place == "startup" else reached(folder) != before)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import tiny_runs
 from markdown_it import MarkdownIt
+from paths import FIXTURES
 from PIL import Image
 from report_runs import flags, write_metrics, write_run
 
@@ -26,7 +27,7 @@ def read_csv(path):
 
 def test_a_real_run(cli, tmp_path):
     run = tiny_runs.train(tmp_path, {"run.eval_episodes": 3}, steps=32)
-    result = cli("report", run.path, Path(__file__).parent / "fixtures/run-v1", "--json")
+    result = cli("report", run.path, FIXTURES / "run-v1", "--json")
     rows = [(row["score"], row["source"], row["games"], row["status"]) for row in json.loads(result.out)["runs"]]
     evaluation = run.metrics()[-1]["eval/return"]
     assert rows == [(evaluation, "final evaluation", 3, "finished"), (0.5, "last training games", 4, "finished")]

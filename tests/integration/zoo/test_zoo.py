@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from paths import ROOT
 
 import parlzoo
 from parlzoo import storage, zoo_names
@@ -20,7 +21,6 @@ from parlzoo.runs import find_checkpoint
 from parlzoo.training.starting import Request
 from parlzoo.zoo import cards, pages, recipes
 
-ROOT = Path(__file__).parents[1]
 AGENTS = sorted(path.name for path in ROOT.glob("models/[!.]*") if path.is_dir())
 EXAMPLES = sorted(ROOT.glob("examples/*/configs/*.yaml"))
 GAMES = ("pong", "breakout", "boxing", "freeway", "beam_rider", "qbert", "space_invaders", "seaquest")

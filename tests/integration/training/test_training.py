@@ -2,13 +2,13 @@
 
 import json
 from functools import partial
-from pathlib import Path
 
 import gymnasium
 import numpy as np
 import paddle
 import pytest
 from kit import ACTIONS, MIXED, Noise, Tiny
+from paths import ROOT
 
 import parlzoo
 from parlzoo import tree
@@ -17,7 +17,7 @@ from parlzoo.envs import Blueprint
 from parlzoo.evaluation import play_games
 from parlzoo.training.fitting import RandomPlayer
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = ROOT / "examples"
 SMALL = {"actors.count": 0, "env.num_envs": 4, "algorithm.rollout_length": 8, "run.eval_episodes": 0}
 UNFITTED = {"algorithm.scale_values": False}  # with no Normalize either, there is no random play to wait for
 

@@ -1,7 +1,6 @@
 """Models written for PARL, on a stand-in for its base class. test_parl.py uses the real one."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import paddle
@@ -10,6 +9,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 from paddle import nn
 from parl_models import Gaussian, Pixels, Shared
+from paths import ROOT
 
 import parlzoo
 from parlzoo.building import Recipe
@@ -114,7 +114,7 @@ def test_it_passes_check(monkeypatch):
 @pytest.mark.parametrize(("index", "frames"), [pytest.param(0, 4, marks=pytest.mark.slow), (1, 1)])
 def test_the_models_in_the_docs_pass_check(index, frames, tmp_path, monkeypatch):
     monkeypatch.setattr(suite, "CHECKS", [each for each in suite.CHECKS if each.name not in ("export", "onnx")])
-    page = (Path(__file__).parent.parent / "docs" / "parl.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "parl.md").read_text(encoding="utf-8")
     code = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[index]
     path = tmp_path / "atari_model.py"
     path.write_text(code.replace("import parl\n", "").replace("parl.Model", "nn.Layer"))

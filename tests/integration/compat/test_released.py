@@ -4,10 +4,10 @@ import json
 
 import pytest
 import surface
+from paths import FIXTURES
 from processes import python
 
 PINNED = json.loads(surface.PINNED.read_text())
-FIXTURES = surface.PINNED.parent
 
 
 def split(parameters):

@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import paddle
@@ -15,6 +14,7 @@ import pytest
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from paddle import inference, nn
+from paths import FIXTURES, ROOT
 
 import parlzoo
 from parlzoo import layers, tree
@@ -24,7 +24,6 @@ from parlzoo.core.ports import random_inputs
 from parlzoo.exporting import converting, describing, export, export_agent, onnx_available
 from parlzoo.spaces import Spaces
 
-ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 FIXTURE_LOGITS = [1.581377, -0.035165]  # of the eager model that the fixtures came from
 PADDLE_2 = paddle.__version__.startswith("2.")

@@ -8,7 +8,8 @@ import sys
 import numpy as np
 import pytest
 import tiny_runs
-from processes import TESTS, environment, linux_only
+from paths import SUPPORT
+from processes import environment, linux_only
 
 from parlzoo import UserError, sources
 from parlzoo.cluster import files
@@ -38,7 +39,7 @@ def test_on_ray(tmp_path, scenario):
         pytest.skip("needs the extra `ray`")
     if not shutil.which("unshare") or subprocess.run([*UNSHARE, "true"]).returncode:
         pytest.skip("Ray is tested only in a network namespace, and none can be made here")
-    command = [*UNSHARE, sys.executable, TESTS / "ray_scenarios.py", scenario]
+    command = [*UNSHARE, sys.executable, SUPPORT / "ray_scenarios.py", scenario]
     assert subprocess.run(command, cwd=tmp_path, env=environment(), timeout=900).returncode == 0
 
 

@@ -2,13 +2,14 @@ import json
 import re
 
 import pytest
-from processes import TESTS, linux_only, python
+from paths import FIXTURES, ROOT
+from processes import linux_only, python
 
 from parlzoo import ConfigError
 from parlzoo.config import Config, layer_from_pairs, read_assignment, read_file, reading, resolve, to_yaml
 from parlzoo.config.schema import SECTIONS
 
-SAMPLE = (TESTS / "fixtures" / "sample.yaml").read_text()
+SAMPLE = (FIXTURES / "sample.yaml").read_text()
 
 
 @pytest.fixture
@@ -219,7 +220,7 @@ def test_a_missing_file_is_named(tmp_path):
 
 
 def test_the_docs_list_every_key_and_limit():
-    page = (TESTS.parent / "docs" / "config.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "config.md").read_text(encoding="utf-8")
     keys = [key for key in Config.model_fields if key not in SECTIONS]
     keys += [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
     assert sorted(re.findall(r"^\| `([\w.]+)` \|", page.partition("## Keys")[2], re.MULTILINE)) == sorted(keys)

@@ -3,13 +3,13 @@
 import importlib
 import os
 import re
-from pathlib import Path
 
 import numpy as np
 import paddle
 import parl_models
 import pytest
 from gymnasium.spaces import Box, Discrete
+from paths import ROOT
 
 import parlzoo
 from parlzoo.core.tensors import seeded
@@ -138,7 +138,7 @@ def test_a_real_model_learns(graph, actors, tmp_path):
 
 
 def test_the_model_in_the_docs_starts_from_weights_that_parl_saved(cli, tmp_path):
-    page = (Path(__file__).parent.parent / "docs" / "parl.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "parl.md").read_text(encoding="utf-8")
     (tmp_path / "atari_model.py").write_text(re.search(r"```python\n(import parl\n.*?)```", page, re.DOTALL)[1])
     original = parlzoo.sources.load("atari_model.py:AtariModel")(6)
     assert isinstance(original, parl.Model)

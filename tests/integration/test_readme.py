@@ -5,13 +5,11 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from paths import ROOT
 
 import parlzoo
-
-ROOT = Path(__file__).parents[1]
 
 
 def blocks(page, language):

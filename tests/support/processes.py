@@ -10,14 +10,14 @@ from pathlib import Path
 
 import psutil
 import pytest
+from paths import ROOT, SUPPORT
 
-TESTS = Path(__file__).parent
 PATIENCE = 300  # seconds; only a test that is failing waits this long
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses POSIX signals and /proc")
 
 
 def environment(**more):
-    return {**os.environ, "PYTHONPATH": os.pathsep.join([str(TESTS.parent), str(TESTS)]), **more}
+    return {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(SUPPORT)]), **more}
 
 
 def wait_until(condition):

@@ -9,7 +9,8 @@ import shutil
 import faulty
 import pytest
 import tiny_runs
-from processes import TESTS, linux_only, python
+from paths import ROOT, SUPPORT
+from processes import linux_only, python
 from tiny_runs import BATCH, INTERVAL, assert_same, flags, saved_steps, snapshot, weights
 
 import parlzoo
@@ -106,7 +107,7 @@ def test_a_run_with_its_own_files_resumes_after_they_move(cli, tmp_path):
     first, second = tmp_path / "旧\u3000目录", tmp_path / "new place"
     first.mkdir()
     (first / "model.py").write_text(OWN_MODEL)
-    shutil.copy(TESTS / "faulty.py", first)
+    shutil.copy(SUPPORT / "faulty.py", first)
     own = {"model.source": f"{first}/model.py:Own", "env.kwargs": {"fault": "no", "at": 1}}
     assert cli(*flags(own, env=f"{first}/faulty.py:Faulty", steps=BATCH)).status == 0
     result = cli("train", "--resume", "run", "--steps", 2 * BATCH)
@@ -281,6 +282,6 @@ def test_the_first_and_last_updates_are_logged_and_no_gap_is_too_long(tmp_path):
     more = {"run.log_interval": 3 * BATCH + 1, "run.checkpoint_interval": 10**6, "run.eval_episodes": 2}
     lines = tiny_runs.train(tmp_path, more, algo="impala", steps=8 * BATCH).metrics()
     assert [line["step"] // BATCH for line in lines] == [1, 4, 7, 8]
-    documented = (TESTS.parent / "docs" / "runs.md").read_text(encoding="utf-8")
+    documented = (ROOT / "docs" / "runs.md").read_text(encoding="utf-8")
     assert [tag for tag in lines[-1] if f"`{re.sub(r'[0-9]+$', 'N', tag)}`" not in documented] == []
     assert {"eval/return", "train/policy_lag", "speed/steps_per_second"} <= set(lines[-1])

@@ -6,13 +6,14 @@ import inspect
 import json
 import pkgutil
 import re
-from pathlib import Path
+
+from paths import FIXTURES
 
 import parlzoo
 from parlzoo import cli
 from parlzoo.config import Config
 
-PINNED = Path(__file__).parent / "fixtures/released.json"
+PINNED = FIXTURES / "released.json"
 # Offered by the manual, or recorded by runs, though no `__all__` lists them under these paths.
 UNLISTED = (
     "parlzoo.cli:main",

@@ -5,7 +5,8 @@ import exact_updates
 import numpy as np
 import pytest
 import tiny_runs
-from processes import TESTS, python
+from paths import FIXTURES, SUPPORT
+from processes import python
 from tiny_runs import BATCH, INTERVAL, assert_same, saved_steps, weights
 
 import parlzoo
@@ -13,7 +14,7 @@ from parlzoo import Run, UserError, storage
 from parlzoo.runs import checkpoints
 
 CASES = ["impala-dynamic-adam", "ppo-dynamic-muon", "ppo-static-adam", "a2c-static-muon"]
-VERSION_1 = TESTS / "fixtures" / "run-v1"
+VERSION_1 = FIXTURES / "run-v1"
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +34,7 @@ def unbroken(tmp_path_factory):
 
 def test_a_fresh_process_goes_on_bit_for_bit(unbroken, tmp_path):
     folder, later = unbroken
-    result = python(TESTS / "exact_updates.py", folder, tmp_path)
+    result = python(SUPPORT / "exact_updates.py", folder, tmp_path)
     assert result.returncode == 0, result.stderr.decode()
     for case in CASES:
         assert_same(weights(tmp_path / case), later[case])

@@ -1,15 +1,14 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import check_models as models
 import pytest
+from paths import ROOT
 
 from parlzoo import UserError
 from parlzoo.checking import check, suite
 
-ROOT = Path(__file__).parent.parent
 IN_PROCESS = {"actors.count": 0}
 
 
