@@ -11,7 +11,7 @@ from measure import measure
 from report import RESULTS, print_table, save
 from workloads import example_command
 
-from parlzoo import runtime, sources
+from parlzoo.common import runtime, sources
 from parlzoo.config import layer_from_pairs
 from parlzoo.envs import seeds_for
 from parlzoo.training.actor import Actor

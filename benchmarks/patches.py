@@ -11,10 +11,10 @@ from gymnasium.spaces import Box
 from report import RESULTS, print_table, save
 
 from parlzoo import layers
+from parlzoo.common.runtime import using_threads
 from parlzoo.config import EnvConfig
 from parlzoo.envs.atari import AtariEnvs
 from parlzoo.layers.kernels import repeats, run_layers
-from parlzoo.runtime import using_threads
 
 GAMES = ["Pong", "Breakout", "SpaceInvaders", "Seaquest", "BeamRider"]
 # For each encoder: the frames, and the envs and steps of a minibatch in the workload that uses it.

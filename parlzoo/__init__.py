@@ -3,9 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from parlzoo import runtime
+from parlzoo.common import runtime
+from parlzoo.common.types import Decision, Inputs, Output
 from parlzoo.errors import ConfigError, ModelError, TrainingError, UserError
-from parlzoo.signals import Decision, Inputs, Output
 
 if TYPE_CHECKING:
     from parlzoo import layers

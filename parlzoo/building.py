@@ -7,15 +7,16 @@ from gymnasium import Space
 from gymnasium.spaces import Dict
 from paddle import nn
 
-from parlzoo import layers, sources, spaces
+from parlzoo import layers
 from parlzoo.algorithms import BY_NAME
+from parlzoo.common import sources, spaces
+from parlzoo.common.sources import Source
+from parlzoo.common.spaces import Spaces
 from parlzoo.config import Config, ModelConfig
 from parlzoo.core import Agent, Algorithm, Model
 from parlzoo.core.tensors import on_device, seeded
 from parlzoo.errors import ModelError, UserError, summarize
 from parlzoo.parl_model import ParlModel, arguments_by_name, is_parl_model
-from parlzoo.sources import Source
-from parlzoo.spaces import Spaces
 
 
 class BuiltInModel(Model):

@@ -12,7 +12,7 @@ from ale_py import roms
 from packaging.specifiers import SpecifierSet
 
 from parlzoo import env_names
-from parlzoo.runtime import INSTALL_PADDLE
+from parlzoo.common.runtime import INSTALL_PADDLE
 
 _BUILDS = ("paddlepaddle", "paddlepaddle-gpu")
 _PADDLE_RANGE = ">=2.6.2,<3.4"

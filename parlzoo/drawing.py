@@ -7,9 +7,9 @@ from gymnasium import Space
 from gymnasium.spaces import Dict, Discrete, MultiDiscrete
 from PIL import Image, ImageDraw, ImageFont
 
-from parlzoo import spaces, tree
-from parlzoo.signals import Decision
-from parlzoo.tree import Tree
+from parlzoo.common import spaces, tree
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Decision
 
 Area = tuple[int, int, int, int]  # left, top, width, height
 

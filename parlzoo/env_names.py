@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import gymnasium
 from ale_py import roms
 
-from parlzoo import bsuite_ids, sources
+from parlzoo import bsuite_ids
+from parlzoo.common import sources
 from parlzoo.errors import UserError, suggest
 
 TWO_PLAYER_ROMS = ("combat", "joust", "maze_craze", "warlords")  # loading one ends the process

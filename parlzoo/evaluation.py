@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parlzoo import spaces
+from parlzoo.common import spaces
+from parlzoo.common.base_agent import BaseAgent
 from parlzoo.envs import Blueprint, Envs, Episode, Step, open_watched, seeds_for
 from parlzoo.errors import UserError
-from parlzoo.player import Player
 
 MAX_EPISODES = 100_000
 MAX_GAME_STEPS = 100_000  # an environment with no time limit may never end a game
@@ -26,7 +26,7 @@ class Evaluation(NamedTuple):
 
 
 def play_games(
-    player: Player,
+    player: BaseAgent,
     blueprint: Blueprint,
     episodes: int,
     seed: int = 0,

@@ -8,11 +8,11 @@ import paddle
 from gymnasium.spaces import Box, Dict, Discrete
 from paddle import Tensor, nn
 
-from parlzoo import spaces, tree
+from parlzoo.common import spaces, tree
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Inputs, Output
 from parlzoo.core import Model
 from parlzoo.errors import ModelError
-from parlzoo.signals import Inputs, Output
-from parlzoo.tree import Tree
 
 
 class ParlModel(Model):

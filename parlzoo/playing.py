@@ -14,7 +14,11 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from PIL import GifImagePlugin, Image, ImageChops
 
-from parlzoo import runs, spaces, storage, tree
+from parlzoo import runs
+from parlzoo.common import spaces, storage, tree
+from parlzoo.common.sources import Source
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Decision
 from parlzoo.drawing import Dashboard, draw_observation
 from parlzoo.envs import Blueprint, Envs, Step, open_envs, seeds_for
 from parlzoo.envs.atari import FRAME_SKIP, emulator_options
@@ -24,9 +28,6 @@ from parlzoo.evaluation import EVALUATION_SEEDS
 from parlzoo.exporting.describing import atari_meanings, gym_meanings
 from parlzoo.heartbeat import Heartbeat
 from parlzoo.policy import Policy, load
-from parlzoo.signals import Decision
-from parlzoo.sources import Source
-from parlzoo.tree import Tree
 
 DEFAULT_STEPS = 2_000
 GLIMPSE_STEPS = 500  # for someone who named no file, and is waiting to see the game

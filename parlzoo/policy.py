@@ -5,24 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from parlzoo import env_names, runs, sources, spaces, tree
+from parlzoo import env_names, runs
+from parlzoo.common import sources, spaces, tree
+from parlzoo.common.base_agent import BaseAgent
+from parlzoo.common.sources import Source
+from parlzoo.common.types import Decision, Inputs
 from parlzoo.config import EnvConfig
 from parlzoo.envs import Blueprint
 from parlzoo.errors import UserError
 from parlzoo.evaluation import Evaluation, play_games
 from parlzoo.exporting.manifest import is_export
 from parlzoo.exporting.restoring import restore
-from parlzoo.exporting.running import ExportedPlayer
-from parlzoo.player import Player
-from parlzoo.signals import Decision, Inputs
-from parlzoo.sources import Source
+from parlzoo.exporting.running import ExportedAgent
 
 
 class Policy:
     """Acts on one observation at a time, and keeps its own memory. Call `reset` when an episode starts."""
 
     def __init__(
-        self, player: Player, its_spaces: spaces.Spaces, env_config: EnvConfig | None, needs_reward: bool
+        self, player: BaseAgent, its_spaces: spaces.Spaces, env_config: EnvConfig | None, needs_reward: bool
     ) -> None:
         self.player, self.spaces, self.env_config, self.needs_reward = player, its_spaces, env_config, needs_reward
         self.reset()
@@ -95,7 +96,7 @@ def load(source: str | Path | runs.Run, *, model: Source | None = None, device: 
     if is_export(path):
         if model is not None or device not in ("cpu", "auto"):
             raise UserError(f"{path} is an export, which holds its model and runs on the CPU. Give no model or device.")
-        player = ExportedPlayer(path, seed)
+        player = ExportedAgent(path, seed)
         return Policy(player, player.spaces, player.manifest.env, player.reads("previous_reward"))
     agent, its_spaces, env_config = restore(path, model, device, seed)
     from parlzoo.core.shapes import reads_previous_reward

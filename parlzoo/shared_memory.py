@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parlzoo import tree
-from parlzoo.tree import Tree
+from parlzoo.common import tree
+from parlzoo.common.tree import Tree
 
 _ALIGNMENT = 64
 

@@ -20,7 +20,7 @@ from typing import IO, Any, Protocol
 
 import psutil
 
-from parlzoo import sources
+from parlzoo.common import sources
 from parlzoo.errors import TrainingError, UserError, summarize
 from parlzoo.heartbeat import Heartbeat, Phase
 from parlzoo.shared_memory import Block

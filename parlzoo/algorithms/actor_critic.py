@@ -2,10 +2,10 @@
 
 from paddle import Tensor
 
+from parlzoo.common.types import Output
 from parlzoo.core import Algorithm, Minibatch
 from parlzoo.core.algorithm import Metrics
 from parlzoo.layers import distribution
-from parlzoo.signals import Output
 
 
 class ActorCriticAlgorithm(Algorithm):

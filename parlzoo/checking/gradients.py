@@ -6,13 +6,13 @@ import numpy as np
 import paddle
 from paddle import Tensor
 
-from parlzoo import tree
 from parlzoo.checking.probe import Case, Probe, differ, listed
+from parlzoo.common import tree
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Inputs, Output
 from parlzoo.core.graph import Compiled
 from parlzoo.core.tensors import to_arrays, to_tensors
 from parlzoo.errors import ModelError
-from parlzoo.signals import Inputs, Output
-from parlzoo.tree import Tree
 
 Gradients = dict[str, np.ndarray]
 _CUTS = "detach(), stop_gradient, no_grad or numpy()"

@@ -3,8 +3,8 @@
 import numpy as np
 from paddle import Tensor, nn
 
-from parlzoo import tree
 from parlzoo.checking.probe import ROWS, STEPS, Case, Probe, blend, differ, listed
+from parlzoo.common import tree
 from parlzoo.errors import ModelError
 
 

@@ -10,17 +10,17 @@ import paddle
 from gymnasium import Space
 from gymnasium.spaces import Dict
 
-from parlzoo import tree
+from parlzoo.common import tree
+from parlzoo.common.spaces import Spaces
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Inputs, Output
 from parlzoo.core import Agent
 from parlzoo.core.model import run_model
 from parlzoo.core.tensors import to_arrays, to_tensors
 from parlzoo.envs import Blueprint, open_watched, seeds_for
 from parlzoo.layers import Normalize
-from parlzoo.signals import Inputs, Output
-from parlzoo.spaces import Spaces
-from parlzoo.training.fitting import RandomPlayer
+from parlzoo.training.fitting import RandomAgent
 from parlzoo.training.scene_collector import collector_for
-from parlzoo.tree import Tree
 
 STEPS, ROWS = 6, 5  # with no common factor, so that a reshape that swaps them scrambles every row
 TOLERANCE = 1e-4  # of the largest value; float32's rounding stays near 1e-6
@@ -43,7 +43,7 @@ class Case(NamedTuple):
 
 def play_at_random(blueprint: Blueprint, seed: int, in_worker: bool) -> Inputs:
     with contextlib.closing(open_watched(blueprint, seeds_for(ROWS, seed), in_worker)) as envs:
-        batch, _ = collector_for(envs, RandomPlayer(envs.spaces.action, seed), _PLAYED_STEPS).collect()
+        batch, _ = collector_for(envs, RandomAgent(envs.spaces.action, seed), _PLAYED_STEPS).collect()
     return batch.inputs
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from parlzoo.checking.report import Report
+from parlzoo.common.runtime import require_paddle
+from parlzoo.common.sources import Source
 from parlzoo.config import Layer, layer_from_pairs
 from parlzoo.envs.unity import one_play
-from parlzoo.runtime import require_paddle
-from parlzoo.sources import Source
 from parlzoo.training.planning import plan
 from parlzoo.training.starting import Request, layers_of
 

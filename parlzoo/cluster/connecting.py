@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from parlzoo import sources
 from parlzoo.cluster.files import Bundle, gather
 from parlzoo.cluster.relay import Relay
+from parlzoo.common import sources
 from parlzoo.config import Config
 from parlzoo.errors import ConfigError, UserError
 

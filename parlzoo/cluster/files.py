@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from parlzoo import sources
+from parlzoo.common import sources
 from parlzoo.config import Config
 from parlzoo.errors import UserError
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import parlzoo
-from parlzoo import sources
 from parlzoo.cluster.files import Bundle
+from parlzoo.common import sources
 from parlzoo.errors import TrainingError, UserError
 from parlzoo.heartbeat import Heartbeat, Phase
 from parlzoo.workers import Worker, WorkerDiedError, wait

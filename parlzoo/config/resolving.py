@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from parlzoo import env_names, sources
+from parlzoo import env_names
+from parlzoo.common import sources
 from parlzoo.config.defaults import ALGORITHMS, Kind, Values, defaults, merge
 from parlzoo.config.reading import Key, Layer
 from parlzoo.config.schema import ATARI_KEYS, BUILT_IN_MODEL_KEYS, SECTIONS, Config, EnvConfig, Section

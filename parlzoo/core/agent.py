@@ -5,20 +5,20 @@ from typing import Any
 
 from gymnasium import Space
 
-from parlzoo import storage, tree
+from parlzoo.common import storage, tree
+from parlzoo.common.base_agent import BaseAgent
+from parlzoo.common.spaces import Spaces
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Inputs, Output
 from parlzoo.core.algorithm import Algorithm
 from parlzoo.core.batch import Batch
 from parlzoo.core.inference import compile_step
 from parlzoo.core.model import Weights
 from parlzoo.core.tensors import on_device, to_arrays, to_tensors
 from parlzoo.errors import UserError
-from parlzoo.player import Player
-from parlzoo.signals import Inputs, Output
-from parlzoo.spaces import Spaces
-from parlzoo.tree import Tree
 
 
-class Agent(Player):
+class Agent(BaseAgent):
     """Acts (`sample`, `predict`) and learns (`learn`) through an algorithm."""
 
     spaces: Spaces | None = None  # set by whoever knows the environment, as `parlzoo.load` does

@@ -9,7 +9,9 @@ import paddle
 from gymnasium import Space
 from paddle import Tensor
 
-from parlzoo import tree
+from parlzoo.common import tree
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Inputs, Output
 from parlzoo.config import algorithm_config
 from parlzoo.core import schedules
 from parlzoo.core.batch import Batch, Minibatch
@@ -19,8 +21,6 @@ from parlzoo.core.optimizer import Optimizer
 from parlzoo.core.tensors import device_of, on_device, to_tensors
 from parlzoo.errors import TrainingError, UserError
 from parlzoo.layers import ActorCritic, reset_state
-from parlzoo.signals import Inputs, Output
-from parlzoo.tree import Tree
 
 Metrics = dict[str, Tensor]
 

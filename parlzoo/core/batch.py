@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parlzoo.signals import Inputs
-from parlzoo.tree import Tree
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Inputs
 
 
 class Batch(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any
 import paddle
 from paddle import Tensor
 
-from parlzoo import tree
+from parlzoo.common import tree
+from parlzoo.common.tree import Tree
 from parlzoo.errors import ModelError, summarize
-from parlzoo.tree import Tree
 
 
 @contextlib.contextmanager

@@ -11,15 +11,15 @@ from typing import Any
 import paddle
 from paddle import Tensor, nn
 
-from parlzoo import tree
+from parlzoo.common import tree
+from parlzoo.common.spaces import Spaces
+from parlzoo.common.types import Inputs
 from parlzoo.core.model import Model, run_model
 from parlzoo.core.ports import Port, input_ports, output_names
 from parlzoo.core.shapes import trace_shapes
 from parlzoo.core.tensors import device_of, on_device
 from parlzoo.errors import ModelError, summarize
 from parlzoo.layers.kernels import to_float
-from parlzoo.signals import Inputs
-from parlzoo.spaces import Spaces
 
 
 def compile_step(model: Model, spaces: Spaces) -> tuple[list[Port], dict[str, bytes]]:

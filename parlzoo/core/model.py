@@ -4,14 +4,14 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from parlzoo import tree
+from parlzoo.common import tree
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Inputs, Output
 from parlzoo.core.tensors import device_of, on_device
 from parlzoo.errors import ModelError
 from parlzoo.layers import cores, over_time
 from parlzoo.layers.distributions import MASKED_LOGIT
 from parlzoo.layers.kernels import to_float
-from parlzoo.signals import Inputs, Output
-from parlzoo.tree import Tree
 
 Weights = dict[str, np.ndarray]
 

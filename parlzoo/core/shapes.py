@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import paddle
 from paddle import Tensor, nn
 
-from parlzoo import tree
+from parlzoo.common import tree
+from parlzoo.common.spaces import Spaces, policy_size
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Output
 from parlzoo.core.model import Model, run_model
 from parlzoo.core.tensors import device_of, on_device, to_tensors
 from parlzoo.errors import ModelError, UserError, summarize
 from parlzoo.layers import ActorCritic, Core, Normalize
-from parlzoo.signals import Output
-from parlzoo.spaces import Spaces, policy_size
-from parlzoo.tree import Tree
 
 _STEPS, _ROWS = 3, 7  # sizes that are easy to tell from a layer's own
 _LEADING = {_STEPS * _ROWS: "N", _ROWS: "B", _STEPS: "T"}

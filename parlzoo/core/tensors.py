@@ -7,10 +7,10 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from parlzoo import tree
+from parlzoo.common import tree
+from parlzoo.common.tree import Tree
 from parlzoo.errors import UserError
 from parlzoo.layers.kernels.arrays import cpu_tensor
-from parlzoo.tree import Tree
 
 
 def choose_device(asked: str) -> str:

@@ -9,11 +9,11 @@ from ale_py import ALEInterface, LoggerMode
 from ale_py.vector_env import AtariVectorEnv
 
 from parlzoo import env_names
+from parlzoo.common.runtime import thread_count
+from parlzoo.common.spaces import Spaces, policy_size
 from parlzoo.config import EnvConfig
 from parlzoo.envs.base import Envs, Scorekeeper, Step, first_step
 from parlzoo.errors import UserError
-from parlzoo.runtime import thread_count
-from parlzoo.spaces import Spaces, policy_size
 
 FRAME_SKIP = 4
 MAX_FRAMES = 108_000  # half an hour, the usual limit

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parlzoo.signals import Inputs
-from parlzoo.spaces import Spaces
-from parlzoo.tree import Tree
+from parlzoo.common.spaces import Spaces
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Inputs
 
 
 class Episode(NamedTuple):

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from parlzoo import bsuite_ids
+from parlzoo.common.spaces import Spaces
 from parlzoo.config import EnvConfig
 from parlzoo.envs.base import Envs, Episode, Scorekeeper, Step, first_step
 from parlzoo.errors import TrainingError, UserError, summarize
-from parlzoo.spaces import Spaces
 
 
 class BsuiteEnv(gymnasium.Env):

@@ -8,11 +8,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from parlzoo import spaces, tree
+from parlzoo.common import spaces, tree
+from parlzoo.common.tree import Tree
 from parlzoo.envs.base import Envs, Scorekeeper, Step, first_step
 from parlzoo.errors import TrainingError, UserError, summarize
 from parlzoo.heartbeat import Heartbeat, Phase
-from parlzoo.tree import Tree
 
 View = tuple[Tree, np.ndarray | None]  # an observation and its mask
 

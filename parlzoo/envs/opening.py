@@ -12,7 +12,8 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 from gymnasium.wrappers import TimeLimit, TransformObservation
 
-from parlzoo import bsuite_ids, env_names, sources, spaces
+from parlzoo import bsuite_ids, env_names
+from parlzoo.common import sources, spaces
 from parlzoo.config import EnvConfig, layer_from_pairs, resolve
 from parlzoo.envs.atari import AtariEnv, AtariEnvs
 from parlzoo.envs.base import Envs, Step

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from parlzoo.common.runtime import require_paddle
 from parlzoo.errors import ModelError, UserError
-from parlzoo.runtime import require_paddle
 
 OPSET = 17
 _TIMEOUT = 600

@@ -8,12 +8,12 @@ import gymnasium
 from ale_py import ALEInterface, LoggerMode, roms
 
 from parlzoo import env_names
+from parlzoo.common.spaces import Spaces, branches
 from parlzoo.config import EnvConfig
 from parlzoo.envs import Blueprint
 from parlzoo.envs.atari import emulator_options
 from parlzoo.errors import TrainingError, UserError
 from parlzoo.heartbeat import Heartbeat, Phase
-from parlzoo.spaces import Spaces, branches
 from parlzoo.workers import Worker, wait
 
 # What `AtariVectorEnv` does unless it is told otherwise.

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from parlzoo import tree
+from parlzoo.common import tree
 from parlzoo.core.model import Model
 from parlzoo.core.ports import eager_step, fresh_state, random_inputs
 from parlzoo.errors import ModelError, summarize
 from parlzoo.exporting.manifest import Parity
-from parlzoo.exporting.running import ExportedPlayer
+from parlzoo.exporting.running import ExportedAgent
 
 STEPS = 32
 BATCH_SIZES = [1, 7]
 TOLERANCE = 1e-4
 
 
-def check_parity(model: Model, player: ExportedPlayer) -> Parity:
+def check_parity(model: Model, player: ExportedAgent) -> Parity:
     """Raises `ModelError` unless the two agree at each step of random episodes."""
     rng = np.random.default_rng(0)
     largest = {port.name: 0.0 for port in player.manifest.outputs}

@@ -4,12 +4,13 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from parlzoo import runs, storage
+from parlzoo import runs
+from parlzoo.common import storage
+from parlzoo.common.runtime import require_paddle
+from parlzoo.common.sources import Source, anchor
+from parlzoo.common.spaces import Spaces
 from parlzoo.config import Config, EnvConfig
 from parlzoo.errors import ModelError, UserError
-from parlzoo.runtime import require_paddle
-from parlzoo.sources import Source, anchor
-from parlzoo.spaces import Spaces
 
 if TYPE_CHECKING:
     from parlzoo.core import Agent

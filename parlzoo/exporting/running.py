@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
+from parlzoo.common.base_agent import BaseAgent
+from parlzoo.common.runtime import require_paddle, thread_count
+from parlzoo.common.spaces import Spaces
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Inputs, Output
 from parlzoo.errors import UserError, summarize
 from parlzoo.exporting.manifest import MANIFEST, Array, damaged, read_manifest
-from parlzoo.player import Player
-from parlzoo.runtime import require_paddle, thread_count
-from parlzoo.signals import Inputs, Output
-from parlzoo.spaces import Spaces
-from parlzoo.tree import Tree
 
 Engine = Callable[[dict[str, np.ndarray], list[str]], list[np.ndarray]]  # inputs and output names to outputs
 
 
-class ExportedPlayer(Player):
+class ExportedAgent(BaseAgent):
     """Its state is a flat tuple of arrays, in the manifest's order."""
 
     def __init__(self, folder: Path, seed: int = 0) -> None:

@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import parlzoo
-from parlzoo import runs, storage, tree
+from parlzoo import runs
+from parlzoo.common import storage, tree
+from parlzoo.common.sources import Source
+from parlzoo.common.spaces import Spaces, policy_size
 from parlzoo.config import EnvConfig
 from parlzoo.errors import ModelError, UserError
 from parlzoo.exporting import converting, describing
 from parlzoo.exporting.manifest import MANIFEST, MODEL_FILES, Manifest, checksum, is_export, write_manifest
 from parlzoo.exporting.restoring import restore
-from parlzoo.exporting.running import ExportedPlayer
-from parlzoo.sources import Source
-from parlzoo.spaces import Spaces, policy_size
+from parlzoo.exporting.running import ExportedAgent
 
 if TYPE_CHECKING:
     from parlzoo.core import Agent, Model
@@ -64,7 +65,7 @@ def export_agent(
         )
         write_manifest(draft, manifest)
         try:
-            player = ExportedPlayer(draft)
+            player = ExportedAgent(draft)
         except UserError as error:
             raise ModelError(f"{error} Use other ops in the model, or the other format.") from None
         manifest.parity = check_parity(model, player)

@@ -1,6 +1,6 @@
 """The parts that a model declares: encoders, recurrent cores and heads."""
 
-from parlzoo.runtime import require_paddle
+from parlzoo.common.runtime import require_paddle
 
 require_paddle()
 

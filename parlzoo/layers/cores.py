@@ -8,13 +8,13 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete
 from paddle import Tensor, nn
 
-from parlzoo import spaces, tree
+from parlzoo.common import spaces, tree
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Inputs
 from parlzoo.errors import ModelError
 from parlzoo.layers.distributions import one_hot
 from parlzoo.layers.init import orthogonal, zeros
 from parlzoo.layers.kernels import fits_lstm_scan, lstm_scan, project
-from parlzoo.signals import Inputs
-from parlzoo.tree import Tree
 
 
 def reset_state(state: Tree, first: Tensor, initial: Tree = None) -> Tree:

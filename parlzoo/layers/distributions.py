@@ -7,7 +7,7 @@ from gymnasium import Space
 from paddle import Tensor
 from paddle.nn import functional
 
-from parlzoo import spaces
+from parlzoo.common import spaces
 
 MASKED_LOGIT = -1e9  # its probability is exactly 0; minus infinity would make the entropy NaN
 

@@ -7,7 +7,7 @@ from gymnasium import Space
 from gymnasium.spaces import Discrete
 from paddle import Tensor, nn
 
-from parlzoo import spaces
+from parlzoo.common import spaces
 from parlzoo.errors import ModelError
 from parlzoo.layers.init import conv, linear
 from parlzoo.layers.kernels import run_layers

@@ -2,9 +2,9 @@
 
 from paddle import nn
 
-from parlzoo import tree
+from parlzoo.common import tree
+from parlzoo.common.tree import Tree
 from parlzoo.layers.kernels import run_layers
-from parlzoo.tree import Tree
 
 
 def over_time(layer: nn.Layer, x: Tree) -> Tree:

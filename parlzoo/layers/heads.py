@@ -4,9 +4,9 @@ import paddle
 from gymnasium import Space
 from paddle import Tensor, nn
 
-from parlzoo import spaces
+from parlzoo.common import spaces
+from parlzoo.common.types import Output
 from parlzoo.layers.init import linear, zeros
-from parlzoo.signals import Output
 
 
 class ActorCritic(nn.Layer):

@@ -6,7 +6,7 @@ from gymnasium import Space
 from gymnasium.spaces import Discrete
 from paddle import Tensor, nn
 
-from parlzoo import spaces
+from parlzoo.common import spaces
 
 
 class Scale(nn.Layer):

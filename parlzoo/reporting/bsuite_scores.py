@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from parlzoo import bsuite_ids, storage
+from parlzoo import bsuite_ids
+from parlzoo.common import storage
 from parlzoo.errors import UserError
 from parlzoo.runs import Run, bsuite_log, checkpoints
 

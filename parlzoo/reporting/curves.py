@@ -12,8 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from parlzoo import sources
-from parlzoo.reporting import statistics
+from parlzoo.common import sources, statistics
 from parlzoo.reporting.grouping import Cell, Group, bucket, natural
 from parlzoo.training.tally import RECENT_GAMES
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from parlzoo import sources
+from parlzoo.common import sources
 from parlzoo.reporting.reading import Entry
 from parlzoo.reporting.settings import UNSET, Settings, defaults_for, differing, settings_of
 

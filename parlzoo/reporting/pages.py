@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
+from parlzoo.common.statistics import RESAMPLES
 from parlzoo.reporting.grouping import bucket, natural
-from parlzoo.reporting.statistics import RESAMPLES
 from parlzoo.reporting.tables import Row
 from parlzoo.training.tally import RECENT_GAMES
 

@@ -6,7 +6,7 @@ import json
 import os
 from pathlib import Path
 
-from parlzoo import storage
+from parlzoo.common import storage
 from parlzoo.errors import UserError
 
 LEDGER = ".parlzoo-report.json"  # each file that a report wrote here, with its checksums

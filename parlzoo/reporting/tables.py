@@ -10,9 +10,9 @@ import numpy as np
 
 from parlzoo import bsuite_ids
 from parlzoo.atari_scores import human_normalized
+from parlzoo.common import statistics
 from parlzoo.envs.atari import FRAME_SKIP, emulator_options
 from parlzoo.errors import UserError
-from parlzoo.reporting import statistics
 from parlzoo.reporting.flags import atari_cells
 from parlzoo.reporting.grouping import Cell, Group, natural
 from parlzoo.reporting.reading import Entry

@@ -4,7 +4,8 @@ import csv
 import io
 from pathlib import Path
 
-from parlzoo import bsuite_ids, storage
+from parlzoo import bsuite_ids
+from parlzoo.common import storage
 
 PATTERN = "bsuite_id_-_*.csv"
 Row = dict[str, float]

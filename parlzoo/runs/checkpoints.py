@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from parlzoo import storage, zoo_names
+from parlzoo import zoo_names
+from parlzoo.common import storage
 from parlzoo.errors import UserError
 
 FOLDER = "checkpoints"

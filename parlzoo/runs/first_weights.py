@@ -5,10 +5,10 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from parlzoo import storage
+from parlzoo.common import storage
+from parlzoo.common.spaces import Spaces
 from parlzoo.config import Config
 from parlzoo.runs.checkpoints import find_checkpoint
-from parlzoo.spaces import Spaces
 
 # The weights can fit though these differ, so nothing else would reveal a forgotten one.
 _TASK = (("algorithm", "name"), ("env", "name"), ("env", "flicker"))

@@ -15,7 +15,7 @@ from typing import Any
 import filelock
 
 import parlzoo
-from parlzoo import storage
+from parlzoo.common import storage
 from parlzoo.config import Config, to_yaml
 from parlzoo.errors import UserError
 from parlzoo.runs import bsuite_log, checkpoints

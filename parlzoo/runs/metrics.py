@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 from visualdl.component import base_component as records
 from visualdl.proto.record_pb2 import Record
 
-from parlzoo import storage
+from parlzoo.common import storage
 from parlzoo.config import Config
 from parlzoo.runs.folder import METRICS, VISUALDL, Run
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from parlzoo import bsuite_ids, env_names, sources, storage
+from parlzoo import bsuite_ids, env_names
+from parlzoo.common import sources, storage
 from parlzoo.config import Config, Layer, layer_from_pairs, read_assignment, resolve
 from parlzoo.errors import UserError
 

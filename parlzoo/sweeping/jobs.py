@@ -4,7 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import NamedTuple
 
-from parlzoo import cluster, env_names, storage
+from parlzoo import cluster, env_names
+from parlzoo.common import storage
 from parlzoo.config import Config, Layer, layer_from_pairs, read_file, resolve
 from parlzoo.config.defaults import KINDS_BY_SPACES
 from parlzoo.envs.unity.builds import find_program

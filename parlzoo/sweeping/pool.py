@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from parlzoo import cluster
+from parlzoo.common.runtime import thread_count
 from parlzoo.errors import UserError
 from parlzoo.heartbeat import Phase
 from parlzoo.runs import Run
-from parlzoo.runtime import thread_count
 from parlzoo.sweeping.display import Display
 from parlzoo.sweeping.jobs import Job, mark_outdated, taken_up
 from parlzoo.sweeping.runner import SECONDS_TO_SAVE, Outcome, Runner

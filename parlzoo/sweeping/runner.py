@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from parlzoo import sources
+from parlzoo.common import sources
 from parlzoo.errors import TrainingError, UserError, summarize
 from parlzoo.heartbeat import Heartbeat
 from parlzoo.runs import Run, folder

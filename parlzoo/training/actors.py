@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parlzoo import cluster, tree
+from parlzoo import cluster
 from parlzoo.building import Recipe
+from parlzoo.common import tree
+from parlzoo.common.runtime import thread_count
 from parlzoo.core import Agent, Batch
 from parlzoo.core.model import Weights
 from parlzoo.envs import Blueprint, Episode, seeds_for
 from parlzoo.errors import TrainingError
-from parlzoo.runtime import thread_count
 from parlzoo.shared_memory import SharedTree
 from parlzoo.training.actor import Actor, Rollout
 from parlzoo.training.collector import blank_batch

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from parlzoo import spaces, tree
+from parlzoo.common import spaces, tree
+from parlzoo.common.base_agent import BaseAgent
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Inputs
 from parlzoo.core import Batch
 from parlzoo.envs import Envs, Episode, Step
-from parlzoo.player import Player
-from parlzoo.signals import Inputs
-from parlzoo.tree import Tree
 
 
 def blank_batch(its_spaces: spaces.Spaces, state: Tree, steps: int, slots: int, state_stride: int) -> Batch:
@@ -33,7 +33,7 @@ def blank_batch(its_spaces: spaces.Spaces, state: Tree, steps: int, slots: int, 
 class Collector:
     """Each slot has its own place in the rollout, so slots may report in any order and any grouping."""
 
-    def __init__(self, envs: Envs, player: Player, steps: int, state_stride: int | None = None) -> None:
+    def __init__(self, envs: Envs, player: BaseAgent, steps: int, state_stride: int | None = None) -> None:
         self.envs, self.player, self.steps, self.state_stride = envs, player, steps, state_stride or steps
         self.seconds = {"emulator": 0.0, "acting": 0.0}  # spent on the last rollout
         self._waiting: list[tuple[np.ndarray, Inputs]] = []  # slots, and what they will act on next

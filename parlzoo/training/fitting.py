@@ -6,23 +6,23 @@ from typing import Any
 import numpy as np
 import paddle
 
-from parlzoo import spaces, tree
+from parlzoo.common import spaces, tree
+from parlzoo.common.base_agent import BaseAgent
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Inputs, Output
 from parlzoo.core import Agent
 from parlzoo.core.model import run_model
 from parlzoo.core.tensors import on_device, to_tensors
 from parlzoo.envs import Blueprint, open_watched, seeds_for
 from parlzoo.layers import ActorCritic, Normalize
 from parlzoo.layers.distributions import MASKED_LOGIT
-from parlzoo.player import Player
-from parlzoo.signals import Inputs, Output
 from parlzoo.training.scene_collector import collector_for
-from parlzoo.tree import Tree
 
 _SLOTS, _STEPS, _ROLLOUTS = 8, 50, 16  # 6,400 steps in all
 _RANDOM_PLAY = 2  # keeps its seeds apart from training's
 
 
-class RandomPlayer(Player):
+class RandomAgent(BaseAgent):
     def initial_state(self, batch_size: int) -> Tree:
         return ()
 
@@ -61,7 +61,7 @@ def fit_to_random_play(agent: Agent, blueprint: Blueprint, seed: int, in_worker:
         stack.callback(envs.close)
         for layer, moments in normalizers.items():
             stack.callback(layer.register_forward_pre_hook(moments).remove)
-        collector = collector_for(envs, RandomPlayer(envs.spaces.action, seed), _STEPS)
+        collector = collector_for(envs, RandomAgent(envs.spaces.action, seed), _STEPS)
         for _ in range(_ROLLOUTS):
             batch, _ = collector.collect()
             outcomes.append(batch.rewards_and_discounts(algorithm.config.gamma))

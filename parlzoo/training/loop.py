@@ -8,13 +8,13 @@ import time
 from collections.abc import Sequence
 
 from parlzoo.building import Recipe
+from parlzoo.common.runtime import thread_count, using_threads
 from parlzoo.core import Agent
 from parlzoo.envs import Blueprint
 from parlzoo.errors import TrainingError, UserError
 from parlzoo.evaluation import play_games
 from parlzoo.runs import Run, bsuite_log, checkpoints, folder
 from parlzoo.runs.metrics import MetricsLog
-from parlzoo.runtime import thread_count, using_threads
 from parlzoo.training import bsuite_protocol
 from parlzoo.training.actors import Actors, Experience
 from parlzoo.training.callbacks import Callback

@@ -10,7 +10,8 @@ from typing import Any
 import psutil
 from gymnasium.spaces import Box, Dict
 
-from parlzoo import cluster, sources, spaces, tree
+from parlzoo import cluster
+from parlzoo.common import sources, spaces, tree
 from parlzoo.config import Config, Kind, Layer, layer_from_pairs, resolve
 from parlzoo.config.trainer_files import TrainerFile, is_trainer_file
 from parlzoo.envs import Blueprint, read_spaces

@@ -6,16 +6,16 @@ from collections import deque
 
 import numpy as np
 
-from parlzoo import tree
+from parlzoo.common import tree
+from parlzoo.common.base_agent import BaseAgent
+from parlzoo.common.types import Inputs
 from parlzoo.core import Batch
 from parlzoo.envs import Envs, Episode, Step
 from parlzoo.envs.unity import UnityEnvs
-from parlzoo.player import Player
-from parlzoo.signals import Inputs
 from parlzoo.training.collector import Collector, blank_batch
 
 
-def collector_for(envs: Envs, player: Player, steps: int, state_stride: int | None = None) -> Collector:
+def collector_for(envs: Envs, player: BaseAgent, steps: int, state_stride: int | None = None) -> Collector:
     return (SceneCollector if isinstance(envs, UnityEnvs) else Collector)(envs, player, steps, state_stride)
 
 

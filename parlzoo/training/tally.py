@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from parlzoo import tree
+from parlzoo.common import tree
+from parlzoo.common.tree import Tree
 from parlzoo.envs import Episode
 from parlzoo.runs import bsuite_log
-from parlzoo.tree import Tree
 
 RECENT_GAMES = 32
 

@@ -5,7 +5,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from parlzoo import storage, zoo_names
+from parlzoo import zoo_names
+from parlzoo.common import storage
 from parlzoo.config import ALGORITHMS, Config, read_file, resolve
 from parlzoo.envs.atari import FRAME_SKIP, emulator_options
 from parlzoo.zoo import cards, recipes

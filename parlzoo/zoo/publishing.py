@@ -6,7 +6,8 @@ import platform
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from parlzoo import env_names, storage, zoo_names
+from parlzoo import env_names, zoo_names
+from parlzoo.common import storage
 from parlzoo.config import Config, to_yaml
 from parlzoo.errors import UserError
 from parlzoo.runs import Run, checkpoints

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from parlzoo import spaces, storage, tree
+from parlzoo.common import spaces, storage, tree
+from parlzoo.common.base_agent import BaseAgent, choose
 from parlzoo.config import Config, EnvConfig
 from parlzoo.envs import seeds_for
 from parlzoo.envs.atari import AtariEnvs
 from parlzoo.evaluation import EVALUATION_SEEDS
-from parlzoo.player import Player, choose
 from parlzoo.policy import load
 from parlzoo.runs import folder
 from parlzoo.zoo.cards import Score
@@ -34,7 +34,7 @@ class _Game:
         self.action = spaces.blank_action(self.envs.spaces.action, (1,))
 
 
-def play(player: Player, env: EnvConfig, seeds: Sequence[int], wipe_memory: bool) -> Iterator[tuple[int, float]]:
+def play(player: BaseAgent, env: EnvConfig, seeds: Sequence[int], wipe_memory: bool) -> Iterator[tuple[int, float]]:
     """Each seed with the score of `parlzoo eval --episodes 1 --seed SEED`, as its game ends.
 
     One evaluation of many games would step all its emulators until the longest was over. Here each has its own.

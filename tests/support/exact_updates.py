@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from parlzoo import storage
 from parlzoo.building import Recipe
+from parlzoo.common import storage
 from parlzoo.config import EnvConfig, layer_from_pairs, resolve
 from parlzoo.envs import Blueprint, open_envs
 from parlzoo.training.collector import Collector

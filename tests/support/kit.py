@@ -7,8 +7,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from paddle import nn
 
 import parlzoo
-from parlzoo import layers, spaces, tree
+from parlzoo import layers
 from parlzoo.algorithms import BY_NAME
+from parlzoo.common import spaces, tree
 from parlzoo.core.model import run_model
 from parlzoo.core.tensors import seeded, to_arrays, to_tensors
 from parlzoo.envs.gym import GymEnvs

@@ -2,7 +2,7 @@
 
 import json
 
-from parlzoo import storage
+from parlzoo.common import storage
 from parlzoo.config import layer_from_pairs, resolve
 from parlzoo.runs import Run, checkpoints
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 import parlzoo
-from parlzoo import storage
+from parlzoo.common import storage
 from parlzoo.runs import checkpoints
 
 BATCH = 16

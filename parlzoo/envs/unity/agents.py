@@ -7,10 +7,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from parlzoo import tree
+from parlzoo.common import tree
+from parlzoo.common.spaces import Spaces
+from parlzoo.common.tree import Tree
 from parlzoo.envs.base import Envs, Episode, Step
-from parlzoo.spaces import Spaces
-from parlzoo.tree import Tree
 
 
 class Report(NamedTuple):

@@ -21,11 +21,11 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 from mlagents_envs.side_channel.side_channel_manager import SideChannelManager
 from PIL import Image
 
-from parlzoo import spaces
+from parlzoo.common import spaces
+from parlzoo.common.tree import Tree
 from parlzoo.config.unity import UnityOptions
 from parlzoo.envs.unity.agents import Report
 from parlzoo.errors import UserError
-from parlzoo.tree import Tree
 
 PROTOCOL = "1.5.0"
 _VECTOR = "vector"

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from parlzoo.common.spaces import Spaces
 from parlzoo.config import EnvConfig
 from parlzoo.config.unity import UnityOptions, base_name
 from parlzoo.envs.unity import messages
@@ -18,7 +19,6 @@ from parlzoo.envs.unity.link import QUIT, Link
 from parlzoo.envs.unity.process import PlayerProcess
 from parlzoo.errors import TrainingError, UserError, suggest
 from parlzoo.heartbeat import Heartbeat
-from parlzoo.spaces import Spaces
 
 # Unity names a behaviour only when one of its agents first asks for an action.
 LOOK_STEPS = 20  # to see what there is to choose from

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import numpy as np
 
-from parlzoo import spaces
+from parlzoo.common import spaces
 from parlzoo.config import EnvConfig
 from parlzoo.env_names import UNITY_EDITOR
 from parlzoo.envs.unity.agents import Report

@@ -6,11 +6,11 @@ import os
 import paddle
 from paddle import Tensor, nn
 
-from parlzoo import tree
+from parlzoo.common import tree
+from parlzoo.common.tree import Tree
 from parlzoo.layers.kernels import conv
 from parlzoo.layers.kernels.parallel import matmul_in_threads
 from parlzoo.layers.preprocess import Normalize, Scale
-from parlzoo.tree import Tree
 
 _PARALLEL_MULTIPLIES = 50_000_000  # below this, handing a matmul to threads costs more than it saves
 

@@ -13,7 +13,7 @@ import paddle
 from paddle import Tensor
 from paddle.autograd import PyLayer
 
-from parlzoo.runtime import thread_count
+from parlzoo.common.runtime import thread_count
 
 RowFunction = Callable[[Tensor, Sequence[Tensor]], Tensor]
 

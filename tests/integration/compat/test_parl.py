@@ -12,10 +12,10 @@ from gymnasium.spaces import Box, Discrete
 from paths import ROOT
 
 import parlzoo
+from parlzoo.common.spaces import Spaces
 from parlzoo.core.tensors import seeded
 from parlzoo.layers import distribution
 from parlzoo.parl_model import ParlModel
-from parlzoo.spaces import Spaces
 
 parl = (importlib.import_module if os.environ.get("PARLZOO_REQUIRE_PARL") else pytest.importorskip)("parl")
 

@@ -14,9 +14,9 @@ from paths import ROOT
 import parlzoo
 from parlzoo.building import Recipe
 from parlzoo.checking import check, suite
+from parlzoo.common.spaces import Spaces
 from parlzoo.config import Config
 from parlzoo.core.shapes import trace_shapes
-from parlzoo.spaces import Spaces
 
 VECTORS = Spaces(Box(-1, 1, (3,)), Discrete(2))
 CONTINUOUS = Spaces(Box(-1, 1, (3,)), Box(-1, 1, (2,)))

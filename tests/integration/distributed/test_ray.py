@@ -11,8 +11,9 @@ import tiny_runs
 from paths import SUPPORT
 from processes import environment, linux_only
 
-from parlzoo import UserError, sources
+from parlzoo import UserError
 from parlzoo.cluster import files
+from parlzoo.common import sources
 from parlzoo.config import layer_from_pairs, resolve
 from parlzoo.envs import Episode
 from parlzoo.training import actors

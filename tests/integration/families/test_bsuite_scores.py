@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from parlzoo import Run, bsuite_ids, storage
+from parlzoo import Run, bsuite_ids
+from parlzoo.common import storage
 from parlzoo.reporting import bsuite_scores
 from parlzoo.reporting.bsuite_scores import score_runs
 from parlzoo.runs import bsuite_log, checkpoints

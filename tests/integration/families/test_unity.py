@@ -24,7 +24,7 @@ from parlzoo.envs import Blueprint, open_envs
 from parlzoo.envs.unity import open_scene
 from parlzoo.errors import TrainingError, UserError
 from parlzoo.runs import checkpoints
-from parlzoo.training.fitting import RandomPlayer
+from parlzoo.training.fitting import RandomAgent
 from parlzoo.training.scene_collector import collector_for
 
 pytest.importorskip("mlagents_envs")
@@ -45,7 +45,7 @@ def scene_of(name, timeouts=None, **kwargs):
 
 def collect(name, steps=20, **config):
     with contextlib.closing(open_envs(Blueprint.of(EnvConfig(name=name, **config)), [1, 2, 3])) as envs:
-        return envs.spaces, *collector_for(envs, RandomPlayer(envs.spaces.action), steps).collect()
+        return envs.spaces, *collector_for(envs, RandomAgent(envs.spaces.action), steps).collect()
 
 
 def listening():

@@ -15,7 +15,8 @@ from paths import FIXTURES
 from PIL import Image
 from report_runs import flags, write_metrics, write_run
 
-from parlzoo import UserError, storage
+from parlzoo import UserError
+from parlzoo.common import storage
 from parlzoo.reporting import bsuite_scores, curves, pages, report
 from parlzoo.reporting.grouping import group
 from parlzoo.reporting.reading import read_all

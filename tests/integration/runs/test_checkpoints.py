@@ -10,7 +10,8 @@ from processes import python
 from tiny_runs import BATCH, INTERVAL, assert_same, saved_steps, weights
 
 import parlzoo
-from parlzoo import Run, UserError, storage
+from parlzoo import Run, UserError
+from parlzoo.common import storage
 from parlzoo.runs import checkpoints
 
 CASES = ["impala-dynamic-adam", "ppo-dynamic-muon", "ppo-static-adam", "a2c-static-muon"]

@@ -8,7 +8,7 @@ import tiny_runs
 from processes import Job, is_alive, linux_only, python, workers_of_this_process
 
 import parlzoo
-from parlzoo import sources
+from parlzoo.common import sources
 from parlzoo.config import read_assignment
 from parlzoo.envs import seeds_for
 from parlzoo.sweeping import Grid, parse_seeds, parse_variation, plan_jobs

@@ -14,7 +14,8 @@ from processes import linux_only, python
 from tiny_runs import BATCH, INTERVAL, assert_same, flags, saved_steps, snapshot, weights
 
 import parlzoo
-from parlzoo import Run, storage
+from parlzoo import Run
+from parlzoo.common import storage
 from parlzoo.runs import checkpoints
 
 END = 2 * INTERVAL

@@ -11,11 +11,11 @@ from kit import ACTIONS, MIXED, Noise, Tiny
 from paths import ROOT
 
 import parlzoo
-from parlzoo import tree
+from parlzoo.common import tree
 from parlzoo.config import EnvConfig
 from parlzoo.envs import Blueprint
 from parlzoo.evaluation import play_games
-from parlzoo.training.fitting import RandomPlayer
+from parlzoo.training.fitting import RandomAgent
 
 EXAMPLES = ROOT / "examples"
 SMALL = {"actors.count": 0, "env.num_envs": 4, "algorithm.rollout_length": 8, "run.eval_episodes": 0}
@@ -86,7 +86,7 @@ def test_evaluation_does_not_favour_short_games():
             return 0, 1.0, self.time == self.length, False, {}
 
     blueprint = Blueprint.of(EnvConfig(name="own"), Lasts)
-    assert play_games(RandomPlayer(Lasts.action_space), blueprint, 32, in_worker=False).mean == 10.5
+    assert play_games(RandomAgent(Lasts.action_space), blueprint, 32, in_worker=False).mean == 10.5
 
 
 @pytest.mark.parametrize("algo", ["a2c", "ppo"])

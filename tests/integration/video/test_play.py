@@ -12,11 +12,11 @@ from PIL import Image, ImageSequence
 import parlzoo
 from parlzoo import drawing, playing
 from parlzoo.cli import play as play_command
+from parlzoo.common.types import Decision
 from parlzoo.config import EnvConfig
 from parlzoo.envs import Blueprint
 from parlzoo.envs.tasks import CueRecall
 from parlzoo.playing import play
-from parlzoo.signals import Decision
 
 GREEN = (0, 200, 0)
 

@@ -15,7 +15,8 @@ import pytest
 from paths import ROOT
 
 import parlzoo
-from parlzoo import storage, zoo_names
+from parlzoo import zoo_names
+from parlzoo.common import storage
 from parlzoo.config import ALGORITHMS, Config, Layer, read_file, resolve
 from parlzoo.runs import find_checkpoint
 from parlzoo.training.starting import Request

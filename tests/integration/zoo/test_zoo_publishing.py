@@ -14,11 +14,11 @@ import tiny_runs
 from PIL import Image
 
 import parlzoo
-from parlzoo import storage
+from parlzoo.common import storage
+from parlzoo.common.spaces import Spaces
 from parlzoo.config import layer_from_pairs, resolve
 from parlzoo.core.schedules import factor
 from parlzoo.runs import checkpoints, first_weights
-from parlzoo.spaces import Spaces
 from parlzoo.zoo import cards, pages, pictures, publishing, recipes, scoring
 from parlzoo.zoo.__main__ import main
 
@@ -134,7 +134,7 @@ def test_games_played_side_by_side_are_those_that_eval_plays(wipe_memory, origin
         return action
 
     monkeypatch.setattr(scoring, "choose", note)
-    monkeypatch.setattr("parlzoo.player.choose", note)
+    monkeypatch.setattr("parlzoo.common.base_agent.choose", note)
     together = dict(scoring.play(policy.player, policy.env_config, seeds, wipe_memory))
     assert together == {seed: policy.evaluate(1, seed=seed, wipe_memory=wipe_memory).mean for seed in seeds}
     steps = list(drawn.values())

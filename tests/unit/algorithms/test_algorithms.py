@@ -7,11 +7,12 @@ import pytest
 from kit import ACTIONS, MIXED, Noise, assert_close, gradients, make_agent, make_collector, run, tiny
 
 import parlzoo
-from parlzoo import layers, tree
+from parlzoo import layers
 from parlzoo.algorithms import gae
+from parlzoo.common import tree
+from parlzoo.common.base_agent import choose
 from parlzoo.core import schedules
 from parlzoo.core.optimizer import Optimizer, orthogonalize
-from parlzoo.player import choose
 
 every_algorithm = pytest.mark.parametrize("algo", ["impala", "a2c", "ppo"])
 

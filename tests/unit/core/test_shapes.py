@@ -8,8 +8,8 @@ from paddle import nn
 
 import parlzoo
 from parlzoo import layers
+from parlzoo.common.spaces import Spaces
 from parlzoo.core.shapes import trace_shapes
-from parlzoo.spaces import Spaces
 
 FRAMES = Spaces(Box(0, 255, (4, 42, 42), np.uint8), Discrete(6))
 

@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
-from parlzoo import evaluation, tree
+from parlzoo import evaluation
+from parlzoo.common import tree
+from parlzoo.common.base_agent import BaseAgent
+from parlzoo.common.spaces import Spaces
+from parlzoo.common.types import Output
 from parlzoo.config import EnvConfig
 from parlzoo.envs import Blueprint, Envs, opening
 from parlzoo.envs.unity import UnityEnvs
 from parlzoo.envs.unity.agents import Report
-from parlzoo.player import Player
-from parlzoo.signals import Output
-from parlzoo.spaces import Spaces
 from parlzoo.training.scene_collector import collector_for
 
 SPACES = Spaces(Box(0, np.inf, (2,)), Discrete(3), masked=True)  # an agent sees its game's number and its own time
@@ -98,7 +99,7 @@ class Scripted:
         pass
 
 
-class Recorder(Player):
+class Recorder(BaseAgent):
     """Its memory is the sum of the game numbers that it has seen, which shows any step of another game."""
 
     def initial_state(self, batch_size):

@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 from kit import gradients
 from paddle import nn
 
-from parlzoo import layers, tree
+from parlzoo import layers
+from parlzoo.common import tree
+from parlzoo.common.runtime import _mkl_path, using_threads
 from parlzoo.core.tensors import seeded
 from parlzoo.layers.kernels import conv, project, repeats, run_layers
-from parlzoo.runtime import _mkl_path, using_threads
 
 
 def outcome(function, layer, x):

@@ -9,7 +9,8 @@ from kit import CORES, assert_close, gradients, make_agent, random_inputs, rando
 from paddle import nn
 
 import parlzoo
-from parlzoo import layers, tree
+from parlzoo import layers
+from parlzoo.common import tree
 from parlzoo.core.tensors import to_tensors
 
 every_core = pytest.mark.parametrize("core", CORES)

@@ -4,7 +4,7 @@ from ale_py import roms
 
 from parlzoo import atari_scores
 from parlzoo.atari_scores import human_normalized
-from parlzoo.reporting.statistics import bootstrap_interval, interquartile_mean, margin, t_quantile
+from parlzoo.common.statistics import bootstrap_interval, interquartile_mean, margin, t_quantile
 
 
 def test_human_normalized_scores():

@@ -7,7 +7,8 @@ import paddle
 import pytest
 from kit import ACTIONS, CORES, MIXED, Noise, assert_close, make_agent, make_collector, run
 
-from parlzoo import layers, tree
+from parlzoo import layers
+from parlzoo.common import tree
 from parlzoo.envs import Envs
 from parlzoo.envs.gym import GymEnvs
 from parlzoo.heartbeat import Heartbeat

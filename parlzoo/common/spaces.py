@@ -6,10 +6,10 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
-from parlzoo import tree
+from parlzoo.common import tree
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Inputs
 from parlzoo.errors import UserError
-from parlzoo.signals import Inputs
-from parlzoo.tree import Tree
 
 MASK = "action_mask"
 LARGEST = np.finfo(np.float32).max  # anything larger would reach a model as infinity

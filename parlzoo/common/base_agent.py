@@ -6,13 +6,13 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
-from parlzoo import spaces, tree
+from parlzoo.common import spaces, tree
+from parlzoo.common.tree import Tree
+from parlzoo.common.types import Decision, Inputs, Output
 from parlzoo.errors import TrainingError
-from parlzoo.signals import Decision, Inputs, Output
-from parlzoo.tree import Tree
 
 
-class Player(ABC):
+class BaseAgent(ABC):
     """Anything that acts with memory: an `Agent`, or an export.
 
     Inputs are arrays `[B, ...]`. `slots` says whose memory each row uses, and defaults to `0..B-1`.
