@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from parlzoo import env_names
 from parlzoo.config.defaults import Kind, Values, merge
-from parlzoo.config.reading import Key, Layer, layer_from_pairs
+from parlzoo.config.loader import Key, Layer, layer_from_pairs
 from parlzoo.config.schema import Config
 from parlzoo.config.unity import Text, base_name, reason
 from parlzoo.config.values import Amount, Count, Fraction, Positive, Word

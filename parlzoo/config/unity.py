@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, FiniteFloat, ValidationError, field_validator
 
-from parlzoo.config.reading import Key
+from parlzoo.config.loader import Key
 from parlzoo.config.schema import EnvConfig, Section
 from parlzoo.config.values import Count, Positive
 from parlzoo.env_names import UNITY_EDITOR

@@ -15,7 +15,7 @@ from ruamel.yaml.error import YAMLError
 
 from parlzoo import bsuite_ids, env_names
 from parlzoo.config import Config, read_file
-from parlzoo.config.reading import MAX_BYTES
+from parlzoo.config.loader import MAX_BYTES
 from parlzoo.errors import UserError
 from parlzoo.runs import Run, checkpoints, folder
 from parlzoo.training.tally import RECENT_GAMES

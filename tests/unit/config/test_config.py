@@ -6,7 +6,7 @@ from paths import FIXTURES, ROOT
 from processes import linux_only, python
 
 from parlzoo import ConfigError
-from parlzoo.config import Config, layer_from_pairs, read_assignment, read_file, reading, resolve, to_yaml
+from parlzoo.config import Config, layer_from_pairs, loader, read_assignment, read_file, resolve, to_yaml
 from parlzoo.config.schema import SECTIONS
 
 SAMPLE = (FIXTURES / "sample.yaml").read_text()
@@ -182,7 +182,7 @@ def aliases(first, levels):
 
 
 OVERSIZED = {
-    "size": ("#" * (reading.MAX_BYTES + 1), "at most 64 KB"),
+    "size": ("#" * (loader.MAX_BYTES + 1), "at most 64 KB"),
     "nesting": ("steps: " + "[" * 30_000, "nested at most 16 deep"),
     "aliases": (aliases("[1]", 10), "at most 10,000 values"),
     "aliases of a long text": (aliases("x" * 50_000, 3), "at most 10,000 values"),

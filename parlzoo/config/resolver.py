@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from parlzoo import env_names
 from parlzoo.common import sources
 from parlzoo.config.defaults import ALGORITHMS, Kind, Values, defaults, merge
-from parlzoo.config.reading import Key, Layer
+from parlzoo.config.loader import Key, Layer
 from parlzoo.config.schema import ATARI_KEYS, BUILT_IN_MODEL_KEYS, SECTIONS, Config, EnvConfig, Section
 from parlzoo.config.trainer_files import TrainerFile, is_trainer_file
 from parlzoo.config.unity import unity_conflicts
