@@ -10,7 +10,7 @@ from parlzoo.checking.probe import Case, Probe, differ, listed
 from parlzoo.common import tree
 from parlzoo.common.tree import Tree
 from parlzoo.common.types import Inputs, Output
-from parlzoo.core.graph import Compiled
+from parlzoo.core.static_graph import Compiled
 from parlzoo.core.tensors import to_arrays, to_tensors
 from parlzoo.errors import ModelError
 

@@ -15,9 +15,9 @@ from parlzoo.common.types import Inputs, Output
 from parlzoo.config import algorithm_config
 from parlzoo.core import schedules
 from parlzoo.core.batch import Batch, Minibatch
-from parlzoo.core.graph import Compiled
 from parlzoo.core.model import Model, Weights, run_model
 from parlzoo.core.optimizer import Optimizer
+from parlzoo.core.static_graph import Compiled
 from parlzoo.core.tensors import device_of, on_device, to_tensors
 from parlzoo.errors import TrainingError, UserError
 from parlzoo.layers import ActorCritic, reset_state

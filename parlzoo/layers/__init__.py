@@ -7,9 +7,9 @@ require_paddle()
 from parlzoo.layers.cores import GRU, LSTM, Cell, Core, Stack, reset_state  # noqa: E402
 from parlzoo.layers.distributions import distribution  # noqa: E402
 from parlzoo.layers.encoders import DictEncoder, mlp, nature, resnet, small  # noqa: E402
-from parlzoo.layers.folding import over_time  # noqa: E402
 from parlzoo.layers.heads import ActorCritic  # noqa: E402
 from parlzoo.layers.preprocess import Normalize, OneHot, Scale  # noqa: E402
+from parlzoo.layers.time_axis import over_time  # noqa: E402
 
 __all__ = [
     "GRU",

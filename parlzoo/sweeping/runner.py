@@ -54,7 +54,7 @@ class Runner(Callback):
         except BaseException as error:  # the user's code may even call sys.exit
             problem = summarize(error)
         gc.collect()  # a model is a cycle of references, and its tensors are too few objects to set the collector off
-        if graph := sys.modules.get("parlzoo.core.graph"):  # not imported if the run failed early
+        if graph := sys.modules.get("parlzoo.core.static_graph"):  # not imported if the run failed early
             graph.free_programs()
         return Outcome(problem, [record.getMessage() for record in self._heard.buffer])
 
