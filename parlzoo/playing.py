@@ -19,6 +19,7 @@ from parlzoo.common import spaces, storage, tree
 from parlzoo.common.sources import Source
 from parlzoo.common.tree import Tree
 from parlzoo.common.types import Decision
+from parlzoo.distributed.heartbeat import Heartbeat
 from parlzoo.drawing import Dashboard, draw_observation
 from parlzoo.envs import Blueprint, Envs, Step, open_envs, seeds_for
 from parlzoo.envs.atari import FRAME_SKIP, emulator_options
@@ -26,7 +27,6 @@ from parlzoo.envs.gym import GymEnvs
 from parlzoo.errors import TrainingError, UserError, summarize
 from parlzoo.evaluation import EVALUATION_SEEDS
 from parlzoo.exporting.describing import atari_meanings, gym_meanings
-from parlzoo.heartbeat import Heartbeat
 from parlzoo.policy import Policy, load
 
 DEFAULT_STEPS = 2_000

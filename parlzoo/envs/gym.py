@@ -10,9 +10,9 @@ import numpy as np
 
 from parlzoo.common import spaces, tree
 from parlzoo.common.tree import Tree
+from parlzoo.distributed.heartbeat import Heartbeat, Phase
 from parlzoo.envs.base import Envs, Scorekeeper, Step, first_step
 from parlzoo.errors import TrainingError, UserError, summarize
-from parlzoo.heartbeat import Heartbeat, Phase
 
 View = tuple[Tree, np.ndarray | None]  # an observation and its mask
 

@@ -15,14 +15,14 @@ from gymnasium.wrappers import TimeLimit, TransformObservation
 from parlzoo import bsuite_ids, env_names
 from parlzoo.common import sources, spaces
 from parlzoo.config import EnvConfig, layer_from_pairs, resolve
+from parlzoo.distributed.heartbeat import Heartbeat, Phase
+from parlzoo.distributed.worker import Worker, wait
 from parlzoo.envs.atari import AtariEnv, AtariEnvs
 from parlzoo.envs.base import Envs, Step
 from parlzoo.envs.bsuite import BsuiteEnv, BsuiteEnvs
 from parlzoo.envs.gym import GymEnvs
 from parlzoo.envs.unity import UnityEnv, UnityEnvs, open_scene
 from parlzoo.errors import UserError, summarize
-from parlzoo.heartbeat import Heartbeat, Phase
-from parlzoo.workers import Worker, wait
 
 
 class Blueprint(NamedTuple):

@@ -10,11 +10,11 @@ from ale_py import ALEInterface, LoggerMode, roms
 from parlzoo import env_names
 from parlzoo.common.spaces import Spaces, branches
 from parlzoo.config import EnvConfig
+from parlzoo.distributed.heartbeat import Heartbeat, Phase
+from parlzoo.distributed.worker import Worker, wait
 from parlzoo.envs import Blueprint
 from parlzoo.envs.atari import emulator_options
 from parlzoo.errors import TrainingError, UserError
-from parlzoo.heartbeat import Heartbeat, Phase
-from parlzoo.workers import Worker, wait
 
 # What `AtariVectorEnv` does unless it is told otherwise.
 _EMULATOR_DEFAULTS = {"grayscale": True, "maxpool": True, "noop_max": 30, "use_fire_reset": True}

@@ -4,10 +4,11 @@ import dataclasses
 from pathlib import Path
 from typing import NamedTuple
 
-from parlzoo import cluster, env_names
+from parlzoo import env_names
 from parlzoo.common import storage
 from parlzoo.config import Config, Layer, layer_from_pairs, read_file, resolve
 from parlzoo.config.defaults import KINDS_BY_SPACES
+from parlzoo.distributed.ray import check_settings
 from parlzoo.envs.unity.builds import find_program
 from parlzoo.errors import UserError
 from parlzoo.runs import Run, checkpoints, folder
@@ -33,7 +34,7 @@ def plan_jobs(grid: Grid, runs_dir: Path, resume: bool, force: bool) -> list[Job
     init_from = Path(grid.init_from) if grid.init_from else None
     jobs = []
     for run_id, layers, config in grid.points():
-        cluster.check_settings(config, whole_runs=True)
+        check_settings(config, whole_runs=True)
         _check_player(config)
         run = folder.locate(runs_dir, run_id)
         exists = folder.exists(run)

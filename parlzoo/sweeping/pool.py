@@ -9,16 +9,16 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from parlzoo import cluster
 from parlzoo.common.runtime import thread_count
+from parlzoo.distributed.heartbeat import Phase
+from parlzoo.distributed.ray import RemoteWorker, connect
+from parlzoo.distributed.worker import AnyWorker, Worker, WorkerDiedError, close_all, wait
 from parlzoo.errors import UserError
-from parlzoo.heartbeat import Phase
 from parlzoo.runs import Run
 from parlzoo.sweeping.display import Display
 from parlzoo.sweeping.jobs import Job, mark_outdated, taken_up
 from parlzoo.sweeping.runner import SECONDS_TO_SAVE, Outcome, Runner
 from parlzoo.training.interrupts import Interrupts
-from parlzoo.workers import AnyWorker, Worker, WorkerDiedError, close_all, wait
 
 MAX_WORKERS = 1024
 _RETRIES = 2  # for a run whose worker was killed from outside, or lost with its node
@@ -36,7 +36,7 @@ def run_jobs(jobs: Sequence[Job], workers: int | None = None) -> dict[Run, str]:
         display = stack.enter_context(Display(len(jobs), len(jobs) - len(waiting)))
         cores, ray = [thread_count()], None
         if waiting[0].config.actors.backend == "ray":
-            ray = stack.enter_context(cluster.connect([job.config for job in waiting], max(cores[0], workers or 1)))
+            ray = stack.enter_context(connect([job.config for job in waiting], max(cores[0], workers or 1)))
             cores = ray.cpus_by_node() or [1]
             if workers and workers > sum(cores):
                 raise UserError(f"--workers is {workers}, but the Ray cluster has {sum(cores)} CPUs. Lower it.")
@@ -50,7 +50,7 @@ def run_jobs(jobs: Sequence[Job], workers: int | None = None) -> dict[Run, str]:
             number = next(numbers)
             place = (f"Worker {number}", _NO_TIMEOUT, inbox)
             # A replacement reserves no CPU, so that the sweep goes on even if the nodes that are left are full.
-            worker = cluster.RemoteWorker(*place, ray, threads if number <= count else 0) if ray else Worker(*place)
+            worker = RemoteWorker(*place, ray, threads if number <= count else 0) if ray else Worker(*place)
             worker.host(Runner, permit, threads)
             return worker
 

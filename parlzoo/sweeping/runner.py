@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from parlzoo.common import sources
+from parlzoo.distributed.heartbeat import Heartbeat
 from parlzoo.errors import TrainingError, UserError, summarize
-from parlzoo.heartbeat import Heartbeat
 from parlzoo.runs import Run, folder
 from parlzoo.training.callbacks import Callback
 from parlzoo.training.starting import Request

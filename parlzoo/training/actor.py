@@ -6,9 +6,9 @@ from parlzoo.building import Recipe
 from parlzoo.common.runtime import using_threads
 from parlzoo.core import Batch
 from parlzoo.core.model import Weights
+from parlzoo.distributed.heartbeat import Heartbeat
+from parlzoo.distributed.shared_memory import SharedTree
 from parlzoo.envs import Blueprint, Episode, open_envs
-from parlzoo.heartbeat import Heartbeat
-from parlzoo.shared_memory import SharedTree
 from parlzoo.training.scene_collector import collector_for
 
 

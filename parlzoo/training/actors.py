@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parlzoo import cluster
 from parlzoo.building import Recipe
 from parlzoo.common import tree
 from parlzoo.common.runtime import thread_count
 from parlzoo.core import Agent, Batch
 from parlzoo.core.model import Weights
+from parlzoo.distributed.ray import Cluster, RemoteWorker, connect
+from parlzoo.distributed.shared_memory import SharedTree
+from parlzoo.distributed.worker import AnyWorker, Worker, WorkerDiedError, close_all, wait
 from parlzoo.envs import Blueprint, Episode, seeds_for
 from parlzoo.errors import TrainingError
-from parlzoo.shared_memory import SharedTree
 from parlzoo.training.actor import Actor, Rollout
 from parlzoo.training.collector import blank_batch
-from parlzoo.workers import AnyWorker, Worker, WorkerDiedError, close_all, wait
 
 MAX_RESTARTS = 5  # for each actor
 TRAINING_SEEDS = 0  # keeps them apart from evaluation's
@@ -50,7 +50,7 @@ class Actors:
         self._shared: list[SharedTree] = []
         self._local: Actor | None = None
         self._local_weights: Weights | None = None
-        self._cluster: cluster.Cluster | None = None
+        self._cluster: Cluster | None = None
         self._stack = contextlib.ExitStack()
         self._ahead: Experience | None = None
         self._restarts, self._updates, self._warned = [0] * self._count, 0, False
@@ -62,7 +62,7 @@ class Actors:
             self._local = Actor(*self._arguments(0), None)
             return
         if self._settings.backend == "ray":
-            self._cluster = self._stack.enter_context(cluster.connect([self._recipe.config], self._count))
+            self._cluster = self._stack.enter_context(connect([self._recipe.config], self._count))
         else:
             algorithm, state = self._agent.algorithm, self._agent.initial_state(1)
             steps, stride = algorithm.config.rollout_length, algorithm.state_stride
@@ -134,7 +134,7 @@ class Actors:
         worker: AnyWorker
         if self._cluster:
             # A replacement reserves no CPU, so that the run goes on even if the nodes that are left are full.
-            worker = cluster.RemoteWorker(*place, self._cluster, cpus=0 if self._restarts[index] else 1)
+            worker = RemoteWorker(*place, self._cluster, cpus=0 if self._restarts[index] else 1)
         else:
             worker = Worker(*place, [self._shared[index].block])
         try:

@@ -10,10 +10,10 @@ from typing import Any
 import psutil
 from gymnasium.spaces import Box, Dict
 
-from parlzoo import cluster
 from parlzoo.common import sources, spaces, tree
 from parlzoo.config import Config, Kind, Layer, layer_from_pairs, resolve
 from parlzoo.config.trainer_files import TrainerFile, is_trainer_file
+from parlzoo.distributed.ray import check_settings
 from parlzoo.envs import Blueprint, read_spaces
 from parlzoo.envs.unity import open_scene
 from parlzoo.errors import ConfigError
@@ -33,7 +33,7 @@ _log = logging.getLogger("parlzoo")
 def plan(layers: Sequence[Layer], env: Callable[..., Any] | None = None) -> tuple[Config, Blueprint, spaces.Spaces]:
     """Resolve the config. Its defaults depend on the environment's spaces, so one environment is started."""
     config = resolve(layers)
-    cluster.check_settings(config)
+    check_settings(config)
     blueprint = Blueprint.of(config.env, env)
     pixels = config.env.frame_stack * config.env.image_size**2 if blueprint.is_atari else 0
     origin = ", ".join(dict.fromkeys(layer.origin for layer in layers if layer.values)) or "the defaults"

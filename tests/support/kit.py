@@ -12,8 +12,8 @@ from parlzoo.algorithms import BY_NAME
 from parlzoo.common import spaces, tree
 from parlzoo.core.model import run_model
 from parlzoo.core.tensors import seeded, to_arrays, to_tensors
+from parlzoo.distributed.heartbeat import Heartbeat
 from parlzoo.envs.gym import GymEnvs
-from parlzoo.heartbeat import Heartbeat
 from parlzoo.training.collector import Collector
 
 VECTOR = Box(-9, 9, (3,), np.float32)

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from parlzoo.config import EnvConfig
+from parlzoo.distributed.heartbeat import Heartbeat
 from parlzoo.env_names import UNITY, UNITY_EDITOR
 from parlzoo.envs.unity.builds import find_program
 from parlzoo.errors import UserError
-from parlzoo.heartbeat import Heartbeat
 
 if TYPE_CHECKING:
     from parlzoo.envs.unity.scene import Scene

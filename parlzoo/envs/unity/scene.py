@@ -13,12 +13,12 @@ import numpy as np
 from parlzoo.common.spaces import Spaces
 from parlzoo.config import EnvConfig
 from parlzoo.config.unity import UnityOptions, base_name
+from parlzoo.distributed.heartbeat import Heartbeat
 from parlzoo.envs.unity import messages
 from parlzoo.envs.unity.agents import Report
 from parlzoo.envs.unity.link import QUIT, Link
 from parlzoo.envs.unity.process import PlayerProcess
 from parlzoo.errors import TrainingError, UserError, suggest
-from parlzoo.heartbeat import Heartbeat
 
 # Unity names a behaviour only when one of its agents first asks for an action.
 LOOK_STEPS = 20  # to see what there is to choose from

@@ -12,9 +12,9 @@ from paths import SUPPORT
 from processes import environment, linux_only
 
 from parlzoo import UserError
-from parlzoo.cluster import files
 from parlzoo.common import sources
 from parlzoo.config import layer_from_pairs, resolve
+from parlzoo.distributed.ray import files
 from parlzoo.envs import Episode
 from parlzoo.training import actors
 from parlzoo.training.actor import Rollout

@@ -9,8 +9,8 @@ from processes import Job, linux_only, python, workers_of_this_process
 
 from parlzoo import TrainingError, UserError
 from parlzoo.config import EnvConfig
+from parlzoo.distributed.worker import Worker, wait
 from parlzoo.envs import Blueprint, open_envs, open_watched, read_spaces
-from parlzoo.workers import Worker, wait
 
 slow = pytest.mark.slow
 

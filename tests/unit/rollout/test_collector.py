@@ -9,9 +9,9 @@ from kit import ACTIONS, CORES, MIXED, Noise, assert_close, make_agent, make_col
 
 from parlzoo import layers
 from parlzoo.common import tree
+from parlzoo.distributed.heartbeat import Heartbeat
 from parlzoo.envs import Envs
 from parlzoo.envs.gym import GymEnvs
-from parlzoo.heartbeat import Heartbeat
 from parlzoo.training.collector import Collector
 
 T = 6

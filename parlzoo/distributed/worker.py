@@ -21,14 +21,14 @@ from typing import IO, Any, Protocol
 import psutil
 
 from parlzoo.common import sources
+from parlzoo.distributed.heartbeat import Heartbeat, Phase
+from parlzoo.distributed.shared_memory import Block
 from parlzoo.errors import TrainingError, UserError, summarize
-from parlzoo.heartbeat import Heartbeat, Phase
-from parlzoo.shared_memory import Block
 
 # Ctrl-C reaches the whole process group, but it is the parent's to handle.
 _BOOT = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[1:]; "
-    "from parlzoo.workers import serve; serve()"
+    "from parlzoo.distributed.worker import serve; serve()"
 )
 _POLL_SECONDS = 0.1
 _PATIENCE_SECONDS = 1800.0  # outside the environment, where a worker may import, compile and act

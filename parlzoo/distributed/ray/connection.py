@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from parlzoo.cluster.files import Bundle, gather
-from parlzoo.cluster.relay import Relay
 from parlzoo.common import sources
 from parlzoo.config import Config
+from parlzoo.distributed.ray.files import Bundle, gather
+from parlzoo.distributed.ray.relay import Relay
 from parlzoo.errors import ConfigError, UserError
 
 # Without the second, Ray finds its own address by aiming a socket at a public resolver, and listens there.

@@ -4,7 +4,7 @@ import contextlib
 import enum
 from collections.abc import Iterator
 
-from parlzoo.shared_memory import Block
+from parlzoo.distributed.shared_memory import Block
 
 
 class Phase(enum.IntEnum):

@@ -10,11 +10,11 @@ from concurrent.futures import Future
 from typing import Any
 
 import parlzoo
-from parlzoo.cluster.connecting import Cluster
-from parlzoo.cluster.relay import Death
+from parlzoo.distributed.heartbeat import Phase
+from parlzoo.distributed.ray.connection import Cluster
+from parlzoo.distributed.ray.relay import Death
+from parlzoo.distributed.worker import WorkerDiedError, pack_for
 from parlzoo.errors import TrainingError, UserError
-from parlzoo.heartbeat import Phase
-from parlzoo.workers import WorkerDiedError, pack_for
 
 
 class RemoteWorker:

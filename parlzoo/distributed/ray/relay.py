@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import parlzoo
-from parlzoo.cluster.files import Bundle
 from parlzoo.common import sources
+from parlzoo.distributed.heartbeat import Heartbeat, Phase
+from parlzoo.distributed.ray.files import Bundle
+from parlzoo.distributed.worker import Worker, WorkerDiedError, wait
 from parlzoo.errors import TrainingError, UserError
-from parlzoo.heartbeat import Heartbeat, Phase
-from parlzoo.workers import Worker, WorkerDiedError, wait
 
 
 class Death(NamedTuple):
