@@ -38,10 +38,10 @@ def check_layers(
     request.add_flags(origin, model=model, env=env)
     config, blueprint, spaces = plan([*request.layers, *after], request.objects.get("env"))
     require_paddle()
-    from parlzoo.building import Recipe
     from parlzoo.checking.suite import run_checks
+    from parlzoo.factory import AgentSpec
 
-    recipe = Recipe.of(config.model_copy(update={"graph": "dynamic"}), spaces, **request.objects)
+    recipe = AgentSpec.of(config.model_copy(update={"graph": "dynamic"}), spaces, **request.objects)
     shapes, results = run_checks(recipe, blueprint)
     name = (config.model.source or "The built-in model").rpartition(":")[2]
     return Report(name, config.env.name, shapes, results, time.perf_counter() - started)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from parlzoo.building import Recipe
 from parlzoo.checking import gradients, leaks
 from parlzoo.checking.probe import Probe, play_at_random
 from parlzoo.checking.report import Result
@@ -15,6 +14,7 @@ from parlzoo.core.tensors import on_device
 from parlzoo.envs import Blueprint
 from parlzoo.errors import ModelError, UserError, summarize
 from parlzoo.exporting import export_agent, onnx_available
+from parlzoo.factory import AgentSpec
 
 
 class Check(NamedTuple):
@@ -48,7 +48,7 @@ CHECKS = (
 )
 
 
-def run_checks(recipe: Recipe, blueprint: Blueprint) -> tuple[list[LayerShapes], list[Result]]:
+def run_checks(recipe: AgentSpec, blueprint: Blueprint) -> tuple[list[LayerShapes], list[Result]]:
     # On the CPU, since a GPU's rounding varies with the shape of a batch by as much as a small fault would.
     with on_device("cpu"):
         agent = recipe.build_agent("cpu")

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 def restore(source: Path, model: Source | None, device: str, seed: int) -> tuple["Agent", Spaces, EnvConfig]:
     folder = runs.find_checkpoint(source)
     require_paddle()
-    from parlzoo.building import Recipe
     from parlzoo.core.tensors import choose_device
+    from parlzoo.factory import AgentSpec
 
     record = storage.read_record(folder)
     if "config" not in record:
@@ -31,7 +31,9 @@ def restore(source: Path, model: Source | None, device: str, seed: int) -> tuple
     if config.agent.source:
         message = "This run was trained with the agent %s. Only its model is loaded, so it may act otherwise."
         logging.getLogger("parlzoo").warning(message, config.agent.source)
-    recipe = Recipe(config, spaces, anchor(model, Path()) if isinstance(model, str) else model or config.model.source)
+    recipe = AgentSpec(
+        config, spaces, anchor(model, Path()) if isinstance(model, str) else model or config.model.source
+    )
     device = choose_device(device)
     try:
         agent = recipe.build_agent(device, seed)

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from parlzoo.building import Recipe
 from parlzoo.common.runtime import using_threads
 from parlzoo.core import Batch
 from parlzoo.core.model import Weights
 from parlzoo.distributed.heartbeat import Heartbeat
 from parlzoo.distributed.shared_memory import SharedTree
 from parlzoo.envs import Blueprint, Episode, open_envs
+from parlzoo.factory import AgentSpec
 from parlzoo.training.scene_collector import collector_for
 
 
@@ -21,7 +21,7 @@ class Rollout(NamedTuple):
 class Actor:
     def __init__(
         self,
-        recipe: Recipe,
+        recipe: AgentSpec,
         blueprint: Blueprint,
         device: str,
         seeds: list[int],

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parlzoo.building import Recipe
 from parlzoo.common import tree
 from parlzoo.common.runtime import thread_count
 from parlzoo.core import Agent, Batch
@@ -22,6 +21,7 @@ from parlzoo.distributed.shared_memory import SharedTree
 from parlzoo.distributed.worker import AnyWorker, Worker, WorkerDiedError, close_all, wait
 from parlzoo.envs import Blueprint, Episode, seeds_for
 from parlzoo.errors import TrainingError
+from parlzoo.factory import AgentSpec
 from parlzoo.training.actor import Actor, Rollout
 from parlzoo.training.collector import blank_batch
 
@@ -40,7 +40,7 @@ class Experience(NamedTuple):
 class Actors:
     """With `actors.count: 0` the one actor lives in this process. Where an actor lives changes none of its results."""
 
-    def __init__(self, recipe: Recipe, blueprint: Blueprint, agent: Agent) -> None:
+    def __init__(self, recipe: AgentSpec, blueprint: Blueprint, agent: Agent) -> None:
         config = recipe.config
         self._recipe, self._blueprint, self._agent, self._settings = recipe, blueprint, agent, config.actors
         self._count = config.actors.count or 1
@@ -120,7 +120,7 @@ class Actors:
             _log.warning("Actor %d fell %d updates behind. Rollouts past actors.max_lag are dropped.", index, lag)
         self._warned = True
 
-    def _arguments(self, index: int) -> tuple[Recipe, Blueprint, str, list[int], int, SharedTree | None]:
+    def _arguments(self, index: int) -> tuple[AgentSpec, Blueprint, str, list[int], int, SharedTree | None]:
         algorithm = self._agent.algorithm
         # A resumed run and a restarted actor play new games.
         key = (TRAINING_SEEDS, self._recipe.config.seed, algorithm.steps, index, self._restarts[index])

@@ -7,12 +7,12 @@ import logging
 import time
 from collections.abc import Sequence
 
-from parlzoo.building import Recipe
 from parlzoo.common.runtime import thread_count, using_threads
 from parlzoo.core import Agent
 from parlzoo.envs import Blueprint
 from parlzoo.errors import TrainingError, UserError
 from parlzoo.evaluation import play_games
+from parlzoo.factory import AgentSpec
 from parlzoo.runs import Run, bsuite_log, checkpoints, folder
 from parlzoo.runs.metrics import MetricsLog
 from parlzoo.training import bsuite_protocol
@@ -32,7 +32,7 @@ class Trainer:
     def __init__(
         self,
         run: Run,
-        recipe: Recipe,
+        recipe: AgentSpec,
         blueprint: Blueprint,
         agent: Agent,
         progress: Progress,

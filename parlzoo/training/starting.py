@@ -28,8 +28,8 @@ from parlzoo.training.progress import ProgressDisplay
 from parlzoo.training.tally import Progress
 
 if TYPE_CHECKING:
-    from parlzoo.building import Recipe
     from parlzoo.core import Agent
+    from parlzoo.factory import AgentSpec
 
 _log = logging.getLogger("parlzoo")
 
@@ -112,18 +112,18 @@ class Request:
         pairs = {keys.get(k, k): sources.describe(v) if callable(v) else v for k, v in flags.items() if v is not None}
         self.layers.append(layer_from_pairs(origin, pairs))
 
-    def prepare(self) -> tuple["Recipe", Blueprint, "Agent"]:
+    def prepare(self) -> tuple["AgentSpec", Blueprint, "Agent"]:
         """Check everything and build the agent, but write nothing."""
         thread_count()
         layers = self._layers()
         weights = None if self.init_from is None else _read_weights(self.init_from.expanduser())
         config, blueprint, spaces = plan(layers, self.objects.get("env"))
         require_paddle()
-        from parlzoo.building import Recipe
         from parlzoo.core.shapes import trace_shapes, warn_of_noise
         from parlzoo.core.tensors import choose_device
+        from parlzoo.factory import AgentSpec
 
-        recipe = Recipe.of(config, spaces, **self.objects)
+        recipe = AgentSpec.of(config, spaces, **self.objects)
         agent = recipe.build_agent(choose_device(config.device))
         trace_shapes(agent.algorithm.model, spaces)
         warn_of_noise(agent.algorithm.model)
@@ -157,7 +157,7 @@ class Request:
         return run
 
     def _train(
-        self, run: Run, recipe: "Recipe", blueprint: Blueprint, agent: "Agent", callbacks: Sequence[Callback]
+        self, run: Run, recipe: "AgentSpec", blueprint: Blueprint, agent: "Agent", callbacks: Sequence[Callback]
     ) -> None:
         from parlzoo.training.actors import Actors
         from parlzoo.training.fitting import fit_to_random_play

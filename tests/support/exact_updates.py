@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
-from parlzoo.building import Recipe
 from parlzoo.common import storage
 from parlzoo.config import EnvConfig, layer_from_pairs, resolve
 from parlzoo.envs import Blueprint, open_envs
+from parlzoo.factory import AgentSpec
 from parlzoo.training.collector import Collector
 
 
@@ -16,7 +16,7 @@ def build(case, seed):
     algorithm |= {"learning_rate_schedule": "linear", "entropy_schedule": "cosine"}
     values = {"steps": 100, "seed": seed, "graph": graph, "algorithm": algorithm}
     config = resolve([layer_from_pairs("test", {**values, "env.name": "CartPole-v1", "model.hidden_size": 4})])
-    return Recipe.of(config, new_envs().spaces).build_agent("cpu")
+    return AgentSpec.of(config, new_envs().spaces).build_agent("cpu")
 
 
 def new_envs():

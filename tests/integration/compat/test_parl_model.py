@@ -12,11 +12,11 @@ from parl_models import Gaussian, Pixels, Shared
 from paths import ROOT
 
 import parlzoo
-from parlzoo.building import Recipe
 from parlzoo.checking import check, suite
 from parlzoo.common.spaces import Spaces
 from parlzoo.config import Config
 from parlzoo.core.shapes import trace_shapes
+from parlzoo.factory import AgentSpec
 
 VECTORS = Spaces(Box(-1, 1, (3,)), Discrete(2))
 CONTINUOUS = Spaces(Box(-1, 1, (3,)), Box(-1, 1, (2,)))
@@ -24,7 +24,7 @@ QUICK = {"actors.count": 0, "env.num_envs": 4, "algorithm.rollout_length": 4, "r
 
 
 def build(model, spaces=VECTORS, **kwargs):
-    return Recipe(Config.model_validate({"model": {"kwargs": kwargs}}), spaces, model).build_model()
+    return AgentSpec(Config.model_validate({"model": {"kwargs": kwargs}}), spaces, model).build_model()
 
 
 def test_arguments_are_filled_in_by_name_and_kwargs_win():

@@ -18,12 +18,12 @@ from paths import FIXTURES, ROOT
 
 import parlzoo
 from parlzoo import layers
-from parlzoo.building import BuiltInModel
 from parlzoo.common import tree
 from parlzoo.common.spaces import Spaces
 from parlzoo.config import EnvConfig, ModelConfig
 from parlzoo.core.ports import random_inputs
 from parlzoo.exporting import converting, describing, export, export_agent, onnx_available
+from parlzoo.factory import BuiltInModel
 
 FIXTURES = ROOT / "tests" / "fixtures"
 FIXTURE_LOGITS = [1.581377, -0.035165]  # of the eager model that the fixtures came from

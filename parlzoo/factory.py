@@ -41,7 +41,7 @@ class BuiltInModel(Model):
         self.head = layers.ActorCritic(size, action_space)
 
 
-class Recipe(NamedTuple):
+class AgentSpec(NamedTuple):
     """All that a fresh process needs to build the same agent. A part that is None is the built-in one."""
 
     config: Config
@@ -51,7 +51,7 @@ class Recipe(NamedTuple):
     agent: Source | None = None
 
     @classmethod
-    def of(cls, config: Config, its_spaces: Spaces, **given: Source | None) -> "Recipe":
+    def of(cls, config: Config, its_spaces: Spaces, **given: Source | None) -> "AgentSpec":
         """Objects that are `given` stand in for the config's sources."""
         named = {part: getattr(config, part).source for part in ("model", "algorithm", "agent")}
         parts = {part: given.get(part) or (source and sources.portable(source)) for part, source in named.items()}
