@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from parlzoo.checking import check
     from parlzoo.core import Agent, Algorithm, Batch, Minibatch, Model
     from parlzoo.envs import make_env
-    from parlzoo.exporting import export
+    from parlzoo.exports import export
     from parlzoo.playing import play
     from parlzoo.policy import Policy, load
     from parlzoo.runs import Run
@@ -55,7 +55,7 @@ _HOMES = {
     "checking": ("check",),
     "core": ("Agent", "Algorithm", "Batch", "Minibatch", "Model"),
     "envs": ("make_env",),
-    "exporting": ("export",),
+    "exports": ("export",),
     "playing": ("play",),
     "policy": ("Policy", "load"),
     "runs": ("Run",),

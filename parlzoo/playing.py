@@ -26,7 +26,7 @@ from parlzoo.envs.atari import FRAME_SKIP, emulator_options
 from parlzoo.envs.gym import GymEnvs
 from parlzoo.errors import TrainingError, UserError, summarize
 from parlzoo.evaluation import EVALUATION_SEEDS
-from parlzoo.exporting.describing import atari_meanings, gym_meanings
+from parlzoo.exports.metadata import atari_meanings, gym_meanings
 from parlzoo.policy import Policy, load
 
 DEFAULT_STEPS = 2_000

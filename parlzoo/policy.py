@@ -14,9 +14,9 @@ from parlzoo.config import EnvConfig
 from parlzoo.envs import Blueprint
 from parlzoo.errors import UserError
 from parlzoo.evaluation import Evaluation, play_games
-from parlzoo.exporting.manifest import is_export
-from parlzoo.exporting.restoring import restore
-from parlzoo.exporting.running import ExportedAgent
+from parlzoo.exports.exported_agent import ExportedAgent
+from parlzoo.exports.manifest import is_export
+from parlzoo.exports.restoring import restore
 
 
 class Policy:

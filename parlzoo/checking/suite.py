@@ -13,7 +13,7 @@ from parlzoo.core.shapes import LayerShapes, trace_shapes
 from parlzoo.core.tensors import on_device
 from parlzoo.envs import Blueprint
 from parlzoo.errors import ModelError, UserError, summarize
-from parlzoo.exporting import export_agent, onnx_available
+from parlzoo.exports import export_agent, onnx_available
 from parlzoo.factory import AgentSpec
 
 

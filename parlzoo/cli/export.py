@@ -5,8 +5,8 @@ import contextlib
 import sys
 
 from parlzoo.cli.evaluate import add_source_arguments
-from parlzoo.exporting.manifest import read_manifest
-from parlzoo.exporting.writing import FORMATS, export
+from parlzoo.exports.exporter import FORMATS, export
+from parlzoo.exports.manifest import read_manifest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -22,7 +22,7 @@ from parlzoo.common import tree
 from parlzoo.common.spaces import Spaces
 from parlzoo.config import EnvConfig, ModelConfig
 from parlzoo.core.ports import random_inputs
-from parlzoo.exporting import converting, describing, export, export_agent, onnx_available
+from parlzoo.exports import export, export_agent, metadata, onnx, onnx_available
 from parlzoo.factory import BuiltInModel
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -226,20 +226,20 @@ def test_an_export_asks_for_the_reward_and_the_mask_and_obeys_the_mask(tmp_path)
 
 def test_the_manifest_describes_the_environment(tmp_path):
     pong = EnvConfig(name="Pong", image_size=84)
-    assert describing.action_meanings(pong, PLAIN) == ["NOOP", "FIRE", "RIGHT", "LEFT", "RIGHTFIRE", "LEFTFIRE"]
-    atari = describing.preprocessing(pong)["atari"]
+    assert metadata.action_meanings(pong, PLAIN) == ["NOOP", "FIRE", "RIGHT", "LEFT", "RIGHTFIRE", "LEFTFIRE"]
+    atari = metadata.preprocessing(pong)["atari"]
     assert (atari["img_height"], atari["frameskip"], atari["grayscale"]) == (84, 4, True)
     (tmp_path / "named.py").write_text(
         "from parlzoo.envs.tasks import CueRecall\n"
         "class Named(CueRecall):\n    def get_action_meanings(self): return ['red', 'green']\n"
     )
-    assert describing.action_meanings(EnvConfig(name=f"{tmp_path}/named.py:Named"), PLAIN) == ["red", "green"]
-    assert describing.action_meanings(EnvConfig(name=f"{tmp_path}/gone.py:Named"), PLAIN) is None
+    assert metadata.action_meanings(EnvConfig(name=f"{tmp_path}/named.py:Named"), PLAIN) == ["red", "green"]
+    assert metadata.action_meanings(EnvConfig(name=f"{tmp_path}/gone.py:Named"), PLAIN) is None
 
 
 def test_the_manifest_has_the_emulators_real_defaults():
     parameters = inspect.signature(AtariVectorEnv.__init__).parameters
-    assert {key: parameters[key].default for key in describing._EMULATOR_DEFAULTS} == describing._EMULATOR_DEFAULTS
+    assert {key: parameters[key].default for key in metadata._EMULATOR_DEFAULTS} == metadata._EMULATOR_DEFAULTS
 
 
 class ReadsOnlyTheShapeOfFirst(OwnForward):
@@ -309,7 +309,7 @@ def test_paddle2onnx_is_kept_from_running_pip(tmp_path, monkeypatch):
         "def export(program, weights, out, optimize_tool='polygraphy', **_): open(out, 'w').write(optimize_tool)"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    converting.convert(tmp_path / "program", tmp_path / "weights", tmp_path / "out")
+    onnx.convert(tmp_path / "program", tmp_path / "weights", tmp_path / "out")
     assert (tmp_path / "out").read_text() == "None"
 
 

@@ -14,10 +14,10 @@ from parlzoo.common.sources import Source
 from parlzoo.common.spaces import Spaces, policy_size
 from parlzoo.config import EnvConfig
 from parlzoo.errors import ModelError, UserError
-from parlzoo.exporting import converting, describing
-from parlzoo.exporting.manifest import MANIFEST, MODEL_FILES, Manifest, checksum, is_export, write_manifest
-from parlzoo.exporting.restoring import restore
-from parlzoo.exporting.running import ExportedAgent
+from parlzoo.exports import metadata, onnx
+from parlzoo.exports.exported_agent import ExportedAgent
+from parlzoo.exports.manifest import MANIFEST, MODEL_FILES, Manifest, checksum, is_export, write_manifest
+from parlzoo.exports.restoring import restore
 
 if TYPE_CHECKING:
     from parlzoo.core import Agent, Model
@@ -46,7 +46,7 @@ def export_agent(
     out = Path(out).expanduser()
     _check_request(out, format)
     from parlzoo.core.inference import compile_step
-    from parlzoo.exporting.parity import check_parity
+    from parlzoo.exports.parity import check_parity
 
     model = agent.algorithm.model
     ports, files = compile_step(model, spaces)
@@ -58,9 +58,9 @@ def export_agent(
             versions=_versions(format),
             **_signature(model, spaces, ports),
             spaces=spaces.to_json(),
-            action_meanings=describing.action_meanings(env_config, spaces),
+            action_meanings=metadata.action_meanings(env_config, spaces),
             env=env_config,
-            preprocessing=describing.preprocessing(env_config),
+            preprocessing=metadata.preprocessing(env_config),
             sha256={path.name: checksum(path) for path in sorted(draft.iterdir())},
         )
         write_manifest(draft, manifest)
@@ -79,7 +79,7 @@ def _check_request(out: Path, format: str) -> None:
         raise UserError(f"The format is {format!r}, but should be 'paddle' or 'onnx'.")
     _check_out(out)
     if format == "onnx":
-        converting.require_onnx()
+        onnx.require_onnx()
 
 
 def _check_out(out: Path) -> None:
@@ -106,7 +106,7 @@ def _write_model(folder: Path, files: dict[str, bytes], format: str) -> None:
     for suffix, path in paths.items():
         path.write_bytes(files[suffix])
     if format == "onnx":
-        converting.convert(paths.get(".json") or paths[".pdmodel"], folder / "model.pdiparams", folder / "model.onnx")
+        onnx.convert(paths.get(".json") or paths[".pdmodel"], folder / "model.pdiparams", folder / "model.onnx")
         for path in paths.values():
             path.unlink()
 

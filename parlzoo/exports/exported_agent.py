@@ -11,7 +11,7 @@ from parlzoo.common.spaces import Spaces
 from parlzoo.common.tree import Tree
 from parlzoo.common.types import Inputs, Output
 from parlzoo.errors import UserError, summarize
-from parlzoo.exporting.manifest import MANIFEST, Array, damaged, read_manifest
+from parlzoo.exports.manifest import MANIFEST, Array, damaged, read_manifest
 
 Engine = Callable[[dict[str, np.ndarray], list[str]], list[np.ndarray]]  # inputs and output names to outputs
 

@@ -6,8 +6,8 @@ from parlzoo.common import tree
 from parlzoo.core.model import Model
 from parlzoo.core.ports import eager_step, fresh_state, random_inputs
 from parlzoo.errors import ModelError, summarize
-from parlzoo.exporting.manifest import Parity
-from parlzoo.exporting.running import ExportedAgent
+from parlzoo.exports.exported_agent import ExportedAgent
+from parlzoo.exports.manifest import Parity
 
 STEPS = 32
 BATCH_SIZES = [1, 7]
