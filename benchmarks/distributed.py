@@ -14,7 +14,7 @@ from workloads import example_command
 from parlzoo.common import runtime, sources
 from parlzoo.config import layer_from_pairs
 from parlzoo.envs import seeds_for
-from parlzoo.training.actor import Actor
+from parlzoo.rollout.actor import Actor
 from parlzoo.training.starting import Request
 
 SECONDS = 4

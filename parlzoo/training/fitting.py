@@ -16,7 +16,7 @@ from parlzoo.core.tensors import on_device, to_tensors
 from parlzoo.envs import Blueprint, open_watched, seeds_for
 from parlzoo.layers import ActorCritic, Normalize
 from parlzoo.layers.distributions import MASKED_LOGIT
-from parlzoo.training.scene_collector import collector_for
+from parlzoo.rollout.async_collector import collector_for
 
 _SLOTS, _STEPS, _ROLLOUTS = 8, 50, 16  # 6,400 steps in all
 _RANDOM_PLAY = 2  # keeps its seeds apart from training's

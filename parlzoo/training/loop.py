@@ -13,10 +13,10 @@ from parlzoo.envs import Blueprint
 from parlzoo.errors import TrainingError, UserError
 from parlzoo.evaluation import play_games
 from parlzoo.factory import AgentSpec
+from parlzoo.rollout.pool import ActorPool, Experience
 from parlzoo.runs import Run, bsuite_log, checkpoints, folder
 from parlzoo.runs.metrics import MetricsLog
 from parlzoo.training import bsuite_protocol
-from parlzoo.training.actors import Actors, Experience
 from parlzoo.training.callbacks import Callback
 from parlzoo.training.interrupts import Interrupts
 from parlzoo.training.tally import Progress, Window, state_norms
@@ -65,7 +65,7 @@ class Trainer:
         """End the run after this update, as if it had reached its last step."""
         self._stopped = True
 
-    def train(self, actors: Actors, interrupts: Interrupts) -> None:
+    def train(self, actors: ActorPool, interrupts: Interrupts) -> None:
         try:
             with interrupts.held():
                 folder.write_config(self.run, self.config)
@@ -90,7 +90,7 @@ class Trainer:
                 _log.warning("Stopped at step %d. %s", self.step, advice)
             raise
 
-    def _loop(self, actors: Actors, interrupts: Interrupts) -> None:
+    def _loop(self, actors: ActorPool, interrupts: Interrupts) -> None:
         started, settings = time.perf_counter(), self.config.run
         while not self.finished:
             asked = time.perf_counter()
@@ -116,7 +116,7 @@ class Trainer:
     def _update(self, experience: Experience, started: float, waited: float) -> float:
         """Learn from one batch. Returns the time at which that ended."""
         learning_from, self._sound = time.perf_counter(), False
-        # Actors that run beside the learner, and keep it waiting, need the cores more than it does.
+        # ActorPool that run beside the learner, and keep it waiting, need the cores more than it does.
         ahead = self.agent.algorithm.off_policy or self.config.algorithm.collect_ahead
         behind = ahead and waited > _LONG_WAIT * sum(experience.seconds.values())
         episodes, metrics = experience.episodes[: self._episodes_left], {}

@@ -159,7 +159,7 @@ class Request:
     def _train(
         self, run: Run, recipe: "AgentSpec", blueprint: Blueprint, agent: "Agent", callbacks: Sequence[Callback]
     ) -> None:
-        from parlzoo.training.actors import Actors
+        from parlzoo.rollout.pool import ActorPool
         from parlzoo.training.fitting import fit_to_random_play
         from parlzoo.training.loop import Trainer
 
@@ -171,7 +171,7 @@ class Request:
         if step >= config.steps:
             _log.warning("%s has already done %d steps. To train it further, raise --steps.", run.path, step)
             return
-        with Interrupts() as interrupts, contextlib.closing(Actors(recipe, blueprint, agent)) as actors:
+        with Interrupts() as interrupts, contextlib.closing(ActorPool(recipe, blueprint, agent)) as actors:
             actors.start()
             if checkpoint:
                 _log.warning("Resuming from step %d. Episodes restart, with cleared memory.", step)

@@ -7,7 +7,7 @@ from parlzoo.common import storage
 from parlzoo.config import EnvConfig, layer_from_pairs, resolve
 from parlzoo.envs import Blueprint, open_envs
 from parlzoo.factory import AgentSpec
-from parlzoo.training.collector import Collector
+from parlzoo.rollout.collector import Collector
 
 
 def build(case, seed):

@@ -14,7 +14,7 @@ from parlzoo.core.model import run_model
 from parlzoo.core.tensors import seeded, to_arrays, to_tensors
 from parlzoo.distributed.heartbeat import Heartbeat
 from parlzoo.envs.gym import GymEnvs
-from parlzoo.training.collector import Collector
+from parlzoo.rollout.collector import Collector
 
 VECTOR = Box(-9, 9, (3,), np.float32)
 ACTIONS = {"discrete": Discrete(3, start=1), "multi": MultiDiscrete([2, 3]), "box": Box(-1, 1, (2,), np.float32)}

@@ -16,8 +16,8 @@ from parlzoo.common import sources
 from parlzoo.config import layer_from_pairs, resolve
 from parlzoo.distributed.ray import files
 from parlzoo.envs import Episode
-from parlzoo.training import actors
-from parlzoo.training.actor import Rollout
+from parlzoo.rollout import pool
+from parlzoo.rollout.actor import Rollout
 from parlzoo.training.starting import Request
 
 
@@ -91,7 +91,7 @@ def test_a_rollout_past_the_greatest_lag_is_dropped_and_weights_go_out_once_a_ve
     settings = tiny_runs.settings({"env.name": "CueRecall", "algorithm.name": "impala", "actors.max_lag": 3})
     recipe, blueprint, agent = Request([layer_from_pairs("test", settings)], tmp_path).prepare()
     two = recipe.config.actors.model_copy(update={"count": 2})
-    pool = actors.Actors(recipe._replace(config=recipe.config.model_copy(update={"actors": two})), blueprint, agent)
+    pool = pool.ActorPool(recipe._replace(config=recipe.config.model_copy(update={"actors": two})), blueprint, agent)
     # Actor 1 answers three updates late, and then four.
     answers = iter([0] * 6 + [1, 0] + [0] * 4 + [0, 0, 1, 0, 0])
     versions = []

@@ -23,9 +23,9 @@ from parlzoo.config import EnvConfig, read_file
 from parlzoo.envs import Blueprint, open_envs
 from parlzoo.envs.unity import open_scene
 from parlzoo.errors import TrainingError, UserError
+from parlzoo.rollout.async_collector import collector_for
 from parlzoo.runs import checkpoints
 from parlzoo.training.fitting import RandomAgent
-from parlzoo.training.scene_collector import collector_for
 
 pytest.importorskip("mlagents_envs")
 pytestmark = linux_only

@@ -11,9 +11,9 @@ import parlzoo
 from parlzoo.common import sources
 from parlzoo.config import read_assignment
 from parlzoo.envs import seeds_for
+from parlzoo.rollout import pool
 from parlzoo.sweeping import Grid, parse_seeds, parse_variation, plan_jobs
 from parlzoo.sweeping.jobs import mark_outdated
-from parlzoo.training import actors
 
 slow = pytest.mark.slow
 
@@ -161,9 +161,7 @@ def test_a_stored_sweep_of_format_1_opens(tmp_path):
 
 
 def test_runs_with_different_seeds_share_no_environment_seed():
-    used = [
-        s for seed in range(20) for actor in (0, 1) for s in seeds_for(17, actors.TRAINING_SEEDS, seed, 0, actor, 0)
-    ]
+    used = [s for seed in range(20) for actor in (0, 1) for s in seeds_for(17, pool.TRAINING_SEEDS, seed, 0, actor, 0)]
     assert len(set(used)) == len(used)
 
 

@@ -13,7 +13,7 @@ from tiny_runs import BATCH, INTERVAL, flags, saved_steps
 
 import parlzoo
 from parlzoo import Run, TrainingError
-from parlzoo.training import actors
+from parlzoo.rollout import pool
 
 slow = pytest.mark.slow
 AT = 44  # of each environment's steps, so five updates come first
@@ -105,7 +105,7 @@ def test_a_killed_actor_is_restarted(tmp_path, caplog):
 @slow
 @linux_only
 def test_restarts_are_bounded(cli, run, monkeypatch):
-    monkeypatch.setattr(actors, "MAX_RESTARTS", 1)
+    monkeypatch.setattr(pool, "MAX_RESTARTS", 1)
     result = train_with(cli, "killed", more={"actors.count": 1}, steps=10 * INTERVAL)
     assert result.status == 1
     assert "restarted 1 times, which is the limit" in result.err

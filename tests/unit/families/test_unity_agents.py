@@ -17,7 +17,7 @@ from parlzoo.config import EnvConfig
 from parlzoo.envs import Blueprint, Envs, opening
 from parlzoo.envs.unity import UnityEnvs
 from parlzoo.envs.unity.agents import Report
-from parlzoo.training.scene_collector import collector_for
+from parlzoo.rollout.async_collector import collector_for
 
 SPACES = Spaces(Box(0, np.inf, (2,)), Discrete(3), masked=True)  # an agent sees its game's number and its own time
 CLEAR = -1.0

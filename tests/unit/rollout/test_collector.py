@@ -12,7 +12,7 @@ from parlzoo.common import tree
 from parlzoo.distributed.heartbeat import Heartbeat
 from parlzoo.envs import Envs
 from parlzoo.envs.gym import GymEnvs
-from parlzoo.training.collector import Collector
+from parlzoo.rollout.collector import Collector
 
 T = 6
 

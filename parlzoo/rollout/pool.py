@@ -22,8 +22,8 @@ from parlzoo.distributed.worker import AnyWorker, Worker, WorkerDiedError, close
 from parlzoo.envs import Blueprint, Episode, seeds_for
 from parlzoo.errors import TrainingError
 from parlzoo.factory import AgentSpec
-from parlzoo.training.actor import Actor, Rollout
-from parlzoo.training.collector import blank_batch
+from parlzoo.rollout.actor import Actor, Rollout
+from parlzoo.rollout.collector import blank_batch
 
 MAX_RESTARTS = 5  # for each actor
 TRAINING_SEEDS = 0  # keeps them apart from evaluation's
@@ -37,7 +37,7 @@ class Experience(NamedTuple):
     lag: float  # updates between the weights that acted and the learner's
 
 
-class Actors:
+class ActorPool:
     """With `actors.count: 0` the one actor lives in this process. Where an actor lives changes none of its results."""
 
     def __init__(self, recipe: AgentSpec, blueprint: Blueprint, agent: Agent) -> None:

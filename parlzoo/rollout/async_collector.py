@@ -12,14 +12,14 @@ from parlzoo.common.types import Inputs
 from parlzoo.core import Batch
 from parlzoo.envs import Envs, Episode, Step
 from parlzoo.envs.unity import UnityEnvs
-from parlzoo.training.collector import Collector, blank_batch
+from parlzoo.rollout.collector import Collector, blank_batch
 
 
 def collector_for(envs: Envs, player: BaseAgent, steps: int, state_stride: int | None = None) -> Collector:
-    return (SceneCollector if isinstance(envs, UnityEnvs) else Collector)(envs, player, steps, state_stride)
+    return (AsyncCollector if isinstance(envs, UnityEnvs) else Collector)(envs, player, steps, state_stride)
 
 
-class SceneCollector(Collector):
+class AsyncCollector(Collector):
     """For a Unity scene, where no slot can wait and their number is not the batch's.
 
     Every agent is played at once. A slot fills a column of its own and then starts another, and a batch is

@@ -9,7 +9,7 @@ from parlzoo.distributed.heartbeat import Heartbeat
 from parlzoo.distributed.shared_memory import SharedTree
 from parlzoo.envs import Blueprint, Episode, open_envs
 from parlzoo.factory import AgentSpec
-from parlzoo.training.scene_collector import collector_for
+from parlzoo.rollout.async_collector import collector_for
 
 
 class Rollout(NamedTuple):

@@ -1,0 +1,1 @@
+"""From environments to batches: collectors, actors, and the pool that schedules them."""
