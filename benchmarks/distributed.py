@@ -15,7 +15,7 @@ from parlzoo.common import runtime, sources
 from parlzoo.config import layer_from_pairs
 from parlzoo.envs import seeds_for
 from parlzoo.rollout.actor import Actor
-from parlzoo.training.starting import Request
+from parlzoo.training.launcher import Request
 
 SECONDS = 4
 

@@ -20,7 +20,7 @@ from parlzoo.core.tensors import to_arrays, to_tensors
 from parlzoo.envs import Blueprint, open_watched, seeds_for
 from parlzoo.layers import Normalize
 from parlzoo.rollout.async_collector import collector_for
-from parlzoo.training.fitting import RandomAgent
+from parlzoo.training.calibration import RandomAgent
 
 STEPS, ROWS = 6, 5  # with no common factor, so that a reshape that swaps them scrambles every row
 TOLERANCE = 1e-4  # of the largest value; float32's rounding stays near 1e-6

@@ -9,8 +9,8 @@ from parlzoo.common.runtime import require_paddle
 from parlzoo.common.sources import Source
 from parlzoo.config import Layer, layer_from_pairs
 from parlzoo.envs.unity import one_play
-from parlzoo.training.planning import plan
-from parlzoo.training.starting import Request, layers_of
+from parlzoo.training.launcher import Request, layers_of
+from parlzoo.training.preflight import plan
 
 
 def check(

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from parlzoo.config import Layer, read_assignment, read_file
+from parlzoo.training.launcher import Request
 from parlzoo.training.progress import ProgressDisplay
-from parlzoo.training.starting import Request
 
 ENV_HELP = "an Atari game, a Gymnasium id, CueRecall, FILE.py:FACTORY, bsuite/ID or unity/PATH (default: Pong)"
 

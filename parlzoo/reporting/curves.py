@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 
 from parlzoo.common import sources, statistics
 from parlzoo.reporting.grouping import Cell, Group, bucket, natural
-from parlzoo.training.tally import RECENT_GAMES
+from parlzoo.training.stats import RECENT_GAMES
 
 _POINTS = 300
 _MAX_NAMED = 40  # agents in a legend

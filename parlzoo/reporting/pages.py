@@ -11,7 +11,7 @@ from urllib.parse import quote
 from parlzoo.common.statistics import RESAMPLES
 from parlzoo.reporting.grouping import bucket, natural
 from parlzoo.reporting.tables import Row
-from parlzoo.training.tally import RECENT_GAMES
+from parlzoo.training.stats import RECENT_GAMES
 
 # An underscore inside a word, as in most config keys, is no markup. The colon and the dot would start a link.
 _MARKUP = re.compile(r"[\\`*\[\]|#~${}@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)

@@ -18,7 +18,7 @@ from parlzoo.config import Config, read_file
 from parlzoo.config.loader import MAX_BYTES
 from parlzoo.errors import UserError
 from parlzoo.runs import Run, checkpoints, folder
-from parlzoo.training.tally import RECENT_GAMES
+from parlzoo.training.stats import RECENT_GAMES
 
 MAX_DEPTH = 4
 EVALUATION, TRAINING = "final evaluation", "last training games"

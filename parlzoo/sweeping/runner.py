@@ -13,10 +13,10 @@ from parlzoo.distributed.heartbeat import Heartbeat
 from parlzoo.errors import TrainingError, UserError, summarize
 from parlzoo.runs import Run, folder
 from parlzoo.training.callbacks import Callback
-from parlzoo.training.starting import Request
+from parlzoo.training.launcher import Request
 
 if TYPE_CHECKING:
-    from parlzoo.training.loop import Trainer
+    from parlzoo.training.trainer import Trainer
 
 SECONDS_TO_SAVE = 120
 

@@ -7,7 +7,7 @@ from parlzoo import bsuite_ids
 from parlzoo.config import Config
 from parlzoo.errors import ConfigError
 from parlzoo.runs import Run, bsuite_log, folder
-from parlzoo.training.tally import Progress
+from parlzoo.training.stats import Progress
 
 if TYPE_CHECKING:
     from parlzoo.core import Model

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from parlzoo.training.loop import Trainer
+    from parlzoo.training.trainer import Trainer
 
 
 class Callback:

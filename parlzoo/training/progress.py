@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from parlzoo.training.callbacks import Callback
 
 if TYPE_CHECKING:
-    from parlzoo.training.loop import Trainer
+    from parlzoo.training.trainer import Trainer
 
 _SECONDS_BETWEEN_LINES = 10.0
 

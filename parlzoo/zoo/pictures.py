@@ -8,7 +8,7 @@ from PIL import Image
 
 from parlzoo import playing
 from parlzoo.policy import load
-from parlzoo.training.tally import RECENT_GAMES
+from parlzoo.training.stats import RECENT_GAMES
 from parlzoo.zoo.cards import CURVE_CSV, CURVE_PNG, GIF
 
 SCORE_TAG = "episode/return_mean"

@@ -18,7 +18,7 @@ from parlzoo.distributed.ray import files
 from parlzoo.envs import Episode
 from parlzoo.rollout import pool
 from parlzoo.rollout.actor import Rollout
-from parlzoo.training.starting import Request
+from parlzoo.training.launcher import Request
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from parlzoo import bsuite_ids
 from parlzoo.config import EnvConfig
 from parlzoo.envs import Blueprint, open_envs
 from parlzoo.runs import bsuite_log, checkpoints
-from parlzoo.training.tally import Progress
+from parlzoo.training.stats import Progress
 
 bsuite = pytest.importorskip("bsuite")
 pd = pytest.importorskip("pandas")

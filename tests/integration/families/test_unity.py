@@ -25,7 +25,7 @@ from parlzoo.envs.unity import open_scene
 from parlzoo.errors import TrainingError, UserError
 from parlzoo.rollout.async_collector import collector_for
 from parlzoo.runs import checkpoints
-from parlzoo.training.fitting import RandomAgent
+from parlzoo.training.calibration import RandomAgent
 
 pytest.importorskip("mlagents_envs")
 pytestmark = linux_only
@@ -100,7 +100,7 @@ def test_a_built_player_gives_images_vectors_masks_and_cut_episodes(tmp_path):
 
 
 def test_the_editor_is_played_once_for_a_whole_run(tmp_path, monkeypatch):
-    monkeypatch.setattr("parlzoo.training.fitting._ROLLOUTS", 1)
+    monkeypatch.setattr("parlzoo.training.calibration._ROLLOUTS", 1)
     addresses = []
 
     class Watch(parlzoo.Callback):

@@ -15,7 +15,7 @@ from parlzoo.common import tree
 from parlzoo.config import EnvConfig
 from parlzoo.envs import Blueprint
 from parlzoo.evaluation import play_games
-from parlzoo.training.fitting import RandomAgent
+from parlzoo.training.calibration import RandomAgent
 
 EXAMPLES = ROOT / "examples"
 SMALL = {"actors.count": 0, "env.num_envs": 4, "algorithm.rollout_length": 8, "run.eval_episodes": 0}

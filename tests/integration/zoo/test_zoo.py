@@ -19,7 +19,7 @@ from parlzoo import zoo_names
 from parlzoo.common import storage
 from parlzoo.config import ALGORITHMS, Config, Layer, read_file, resolve
 from parlzoo.runs import find_checkpoint
-from parlzoo.training.starting import Request
+from parlzoo.training.launcher import Request
 from parlzoo.zoo import cards, pages, recipes
 
 AGENTS = sorted(path.name for path in ROOT.glob("models/[!.]*") if path.is_dir())

@@ -18,7 +18,8 @@ from parlzoo.common import storage
 from parlzoo.common.spaces import Spaces
 from parlzoo.config import layer_from_pairs, resolve
 from parlzoo.core.schedules import factor
-from parlzoo.runs import checkpoints, first_weights
+from parlzoo.runs import checkpoints
+from parlzoo.training import initial_weights
 from parlzoo.zoo import cards, pages, pictures, publishing, recipes, scoring
 from parlzoo.zoo.__main__ import main
 
@@ -264,5 +265,5 @@ def test_weights_that_do_not_fit_come_with_the_flags_that_mend_it(changes, actio
     record = storage.read_record(original.checkpoint)
     config = resolve([layer_from_pairs("run", record["config"]), layer_from_pairs("flags", changes)])
     spaces = Spaces.from_json({**record["spaces"], "action": {**record["spaces"]["action"], "n": actions}})
-    assert first_weights.how_to_fit(original.path, config, spaces).endswith(advice)
-    assert first_weights.how_to_fit(Path(__file__), config, spaces) == ""
+    assert initial_weights.how_to_fit(original.path, config, spaces).endswith(advice)
+    assert initial_weights.how_to_fit(Path(__file__), config, spaces) == ""

@@ -19,7 +19,7 @@ from parlzoo.runs.metrics import MetricsLog
 from parlzoo.training import bsuite_protocol
 from parlzoo.training.callbacks import Callback
 from parlzoo.training.interrupts import Interrupts
-from parlzoo.training.tally import Progress, Window, state_norms
+from parlzoo.training.stats import Progress, Window, state_norms
 
 _LONG_WAIT = 0.05  # of the time that a rollout takes
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)

@@ -19,13 +19,14 @@ from parlzoo.envs import Blueprint
 from parlzoo.envs.unity import one_play
 from parlzoo.errors import ModelError, UserError
 from parlzoo.parl_weights import read_parl_weights
-from parlzoo.runs import Run, checkpoints, find_checkpoint, first_weights, folder
+from parlzoo.runs import Run, checkpoints, find_checkpoint, folder
+from parlzoo.training import initial_weights
 from parlzoo.training.bsuite_protocol import is_over, refuse_random_play
 from parlzoo.training.callbacks import Callback
 from parlzoo.training.interrupts import Interrupts
-from parlzoo.training.planning import plan, refuse_changes
+from parlzoo.training.preflight import plan, refuse_changes
 from parlzoo.training.progress import ProgressDisplay
-from parlzoo.training.tally import Progress
+from parlzoo.training.stats import Progress
 
 if TYPE_CHECKING:
     from parlzoo.core import Agent
@@ -132,12 +133,12 @@ class Request:
             agent.step(spaces.blank_inputs(2), agent.initial_state(2))
         if self.init_from is not None and weights is not None:
             source = self.init_from.expanduser()
-            if warning := first_weights.what_differs(source, config):
+            if warning := initial_weights.what_differs(source, config):
                 _log.warning("%s", warning)
             try:
                 agent.set_weights(weights)
             except ModelError as error:
-                mend = first_weights.how_to_fit(source, config, spaces)
+                mend = initial_weights.how_to_fit(source, config, spaces)
                 raise ModelError(f"{error}{mend}") from None
         return recipe, blueprint, agent
 
@@ -160,8 +161,8 @@ class Request:
         self, run: Run, recipe: "AgentSpec", blueprint: Blueprint, agent: "Agent", callbacks: Sequence[Callback]
     ) -> None:
         from parlzoo.rollout.pool import ActorPool
-        from parlzoo.training.fitting import fit_to_random_play
-        from parlzoo.training.loop import Trainer
+        from parlzoo.training.calibration import fit_to_random_play
+        from parlzoo.training.trainer import Trainer
 
         config, checkpoint = recipe.config, _resume_point(run) if self.resume else None
         progress = Progress(**agent.restore(checkpoint)["progress"]) if checkpoint else Progress()
