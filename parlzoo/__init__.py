@@ -10,7 +10,7 @@ from parlzoo.errors import ConfigError, ModelError, TrainingError, UserError
 if TYPE_CHECKING:
     from parlzoo import layers
     from parlzoo.algorithms import A2C, IMPALA, PPO
-    from parlzoo.checking import check
+    from parlzoo.checks import check
     from parlzoo.core import Agent, Algorithm, Batch, Minibatch, Model
     from parlzoo.envs import make_env
     from parlzoo.exports import export
@@ -52,7 +52,7 @@ __all__ = [
 # Paddle takes seconds to import, and environment workers, `doctor` and config errors need none of it.
 _HOMES = {
     "algorithms": ("A2C", "IMPALA", "PPO"),
-    "checking": ("check",),
+    "checks": ("check",),
     "core": ("Agent", "Algorithm", "Batch", "Minibatch", "Model"),
     "envs": ("make_env",),
     "exports": ("export",),

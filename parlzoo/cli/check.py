@@ -5,7 +5,7 @@ import contextlib
 import sys
 from pathlib import Path
 
-from parlzoo.checking.starting import check_layers
+from parlzoo.checks.api import check_layers
 from parlzoo.cli.train import ENV_HELP
 from parlzoo.config import read_assignment, read_file
 

@@ -7,7 +7,7 @@ import pytest
 from paths import ROOT
 
 from parlzoo import UserError
-from parlzoo.checking import check, suite
+from parlzoo.checks import check, suite
 
 IN_PROCESS = {"actors.count": 0}
 

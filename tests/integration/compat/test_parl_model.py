@@ -12,7 +12,7 @@ from parl_models import Gaussian, Pixels, Shared
 from paths import ROOT
 
 import parlzoo
-from parlzoo.checking import check, suite
+from parlzoo.checks import check, suite
 from parlzoo.common.spaces import Spaces
 from parlzoo.config import Config
 from parlzoo.core.shapes import trace_shapes

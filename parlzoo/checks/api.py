@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from parlzoo.checking.report import Report
+from parlzoo.checks.report import Report
 from parlzoo.common.runtime import require_paddle
 from parlzoo.common.sources import Source
 from parlzoo.config import Layer, layer_from_pairs
@@ -38,7 +38,7 @@ def check_layers(
     request.add_flags(origin, model=model, env=env)
     config, blueprint, spaces = plan([*request.layers, *after], request.objects.get("env"))
     require_paddle()
-    from parlzoo.checking.suite import run_checks
+    from parlzoo.checks.suite import run_checks
     from parlzoo.factory import AgentSpec
 
     recipe = AgentSpec.of(config.model_copy(update={"graph": "dynamic"}), spaces, **request.objects)

@@ -6,7 +6,7 @@ import numpy as np
 import paddle
 from paddle import Tensor
 
-from parlzoo.checking.probe import Case, Probe, differ, listed
+from parlzoo.checks.probe import Case, Probe, differ, listed
 from parlzoo.common import tree
 from parlzoo.common.tree import Tree
 from parlzoo.common.types import Inputs, Output

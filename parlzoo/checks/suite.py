@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from parlzoo.checking import gradients, leaks
-from parlzoo.checking.probe import Probe, play_at_random
-from parlzoo.checking.report import Result
+from parlzoo.checks import gradients, leaks
+from parlzoo.checks.probe import Probe, play_at_random
+from parlzoo.checks.report import Result
 from parlzoo.core.shapes import LayerShapes, trace_shapes
 from parlzoo.core.tensors import on_device
 from parlzoo.envs import Blueprint

@@ -3,7 +3,7 @@
 import numpy as np
 from paddle import Tensor, nn
 
-from parlzoo.checking.probe import ROWS, STEPS, Case, Probe, blend, differ, listed
+from parlzoo.checks.probe import ROWS, STEPS, Case, Probe, blend, differ, listed
 from parlzoo.common import tree
 from parlzoo.errors import ModelError
 
