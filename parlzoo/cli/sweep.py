@@ -9,8 +9,8 @@ from pathlib import Path
 
 from parlzoo.cli.train import add_setting_arguments, read_settings
 from parlzoo.errors import UserError
-from parlzoo.sweeping import Grid, parse_seeds, parse_variation, plan_jobs, run_jobs
-from parlzoo.sweeping.pool import MAX_WORKERS
+from parlzoo.sweeps import Grid, parse_seeds, parse_variation, plan_jobs, run_jobs
+from parlzoo.sweeps.pool import MAX_WORKERS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

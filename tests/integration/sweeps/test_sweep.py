@@ -12,8 +12,8 @@ from parlzoo.common import sources
 from parlzoo.config import read_assignment
 from parlzoo.envs import seeds_for
 from parlzoo.rollout import pool
-from parlzoo.sweeping import Grid, parse_seeds, parse_variation, plan_jobs
-from parlzoo.sweeping.jobs import mark_outdated
+from parlzoo.sweeps import Grid, parse_seeds, parse_variation, plan_jobs
+from parlzoo.sweeps.jobs import mark_outdated
 
 slow = pytest.mark.slow
 

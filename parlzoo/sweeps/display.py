@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from parlzoo.runs import Run, folder
-from parlzoo.sweeping.runner import Outcome
+from parlzoo.sweeps.runner import Outcome
 
 _TAIL_BYTES = 16_384
 

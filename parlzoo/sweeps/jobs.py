@@ -12,7 +12,7 @@ from parlzoo.distributed.ray import check_settings
 from parlzoo.envs.unity.builds import find_program
 from parlzoo.errors import UserError
 from parlzoo.runs import Run, checkpoints, folder
-from parlzoo.sweeping.grid import Grid
+from parlzoo.sweeps.grid import Grid
 from parlzoo.training.launcher import Request
 
 # These may change when a sweep resumes. Any other would leave it with runs of two recipes under one name.

@@ -15,9 +15,9 @@ from parlzoo.distributed.ray import RemoteWorker, connect
 from parlzoo.distributed.worker import AnyWorker, Worker, WorkerDiedError, close_all, wait
 from parlzoo.errors import UserError
 from parlzoo.runs import Run
-from parlzoo.sweeping.display import Display
-from parlzoo.sweeping.jobs import Job, mark_outdated, taken_up
-from parlzoo.sweeping.runner import SECONDS_TO_SAVE, Outcome, Runner
+from parlzoo.sweeps.display import Display
+from parlzoo.sweeps.jobs import Job, mark_outdated, taken_up
+from parlzoo.sweeps.runner import SECONDS_TO_SAVE, Outcome, Runner
 from parlzoo.training.interrupts import Interrupts
 
 MAX_WORKERS = 1024
