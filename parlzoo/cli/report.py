@@ -4,8 +4,8 @@ import argparse
 import json
 from pathlib import Path
 
-from parlzoo.reporting.assembling import MARKDOWN, report
-from parlzoo.reporting.pages import interval, number, printable
+from parlzoo.reports.api import MARKDOWN, report
+from parlzoo.reports.pages import interval, number, printable
 
 _MAX_LINES = 30
 

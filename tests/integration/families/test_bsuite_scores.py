@@ -7,8 +7,8 @@ from PIL import Image
 
 from parlzoo import Run, bsuite_ids
 from parlzoo.common import storage
-from parlzoo.reporting import bsuite_scores
-from parlzoo.reporting.bsuite_scores import score_runs
+from parlzoo.reports import bsuite_scores
+from parlzoo.reports.bsuite_scores import score_runs
 from parlzoo.runs import bsuite_log, checkpoints
 
 pytest.importorskip("bsuite")

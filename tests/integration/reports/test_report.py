@@ -17,9 +17,9 @@ from report_runs import flags, write_metrics, write_run
 
 from parlzoo import UserError
 from parlzoo.common import storage
-from parlzoo.reporting import bsuite_scores, curves, pages, report
-from parlzoo.reporting.grouping import group
-from parlzoo.reporting.reading import read_all
+from parlzoo.reports import bsuite_scores, curves, pages, report
+from parlzoo.reports.entries import read_all
+from parlzoo.reports.groups import group
 
 
 def read_csv(path):

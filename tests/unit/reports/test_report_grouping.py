@@ -5,7 +5,7 @@ import itertools
 import pytest
 from report_runs import flags, write_run
 
-from parlzoo.reporting import report
+from parlzoo.reports import report
 
 RATE = "algorithm.learning_rate"
 

@@ -13,9 +13,9 @@ from parlzoo.atari_scores import human_normalized
 from parlzoo.common import statistics
 from parlzoo.envs.atari import FRAME_SKIP, emulator_options
 from parlzoo.errors import UserError
-from parlzoo.reporting.flags import atari_cells
-from parlzoo.reporting.grouping import Cell, Group, natural
-from parlzoo.reporting.reading import Entry
+from parlzoo.reports.entries import Entry
+from parlzoo.reports.flags import atari_cells
+from parlzoo.reports.groups import Cell, Group, natural
 
 Row = dict[str, Any]
 
@@ -148,7 +148,7 @@ def bsuite_section(groups: list[Group], draw: bool) -> tuple[Row | None, dict[st
     runs = {label: [e.run for e in each if e.status in ("finished", "no score")] for label, each in entries.items()}
     if not any(runs.values()):
         return {"scores": {}, "notes": ["No bsuite run has finished."], "radar": None}, {}
-    from parlzoo.reporting.bsuite_scores import score_runs
+    from parlzoo.reports.bsuite_scores import score_runs
 
     # Written elsewhere first, so that nothing can land on a file of the user's.
     with tempfile.TemporaryDirectory() as scratch:

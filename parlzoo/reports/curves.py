@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from parlzoo.common import sources, statistics
-from parlzoo.reporting.grouping import Cell, Group, bucket, natural
+from parlzoo.reports.groups import Cell, Group, bucket, natural
 from parlzoo.training.stats import RECENT_GAMES
 
 _POINTS = 300

@@ -7,7 +7,7 @@ from typing import Any
 from parlzoo.config import Config, Kind, layer_from_pairs, resolve
 from parlzoo.config.defaults import KINDS_BY_SPACES
 from parlzoo.errors import UserError
-from parlzoo.reporting.reading import Entry
+from parlzoo.reports.entries import Entry
 
 Settings = dict[str, str]
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from parlzoo.reporting import pages, saving, tables
-from parlzoo.reporting.flags import find_flags
-from parlzoo.reporting.grouping import group
-from parlzoo.reporting.reading import read_all
+from parlzoo.reports import ledger, pages, tables
+from parlzoo.reports.entries import read_all
+from parlzoo.reports.flags import find_flags
+from parlzoo.reports.groups import group
 from parlzoo.runs import Run
 
 MARKDOWN = "report.md"
@@ -34,11 +34,11 @@ def report(runs: str | Path | Run | Iterable[str | Path | Run], out: str | Path 
         "runs": tables.run_rows(groups),
     }
     if out is not None:
-        from parlzoo.reporting.curves import draw_all  # matplotlib is slow to import
+        from parlzoo.reports.curves import draw_all  # matplotlib is slow to import
 
         for title, name, png in draw_all(groups):
             result["curves"][title], files[name] = name, png
-        saving.save(_path(out), {**files, **pages.to_csvs(result), MARKDOWN: pages.to_markdown(result)})
+        ledger.save(_path(out), {**files, **pages.to_csvs(result), MARKDOWN: pages.to_markdown(result)})
     return result
 
 

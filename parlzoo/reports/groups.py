@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from parlzoo.common import sources
-from parlzoo.reporting.reading import Entry
-from parlzoo.reporting.settings import UNSET, Settings, defaults_for, differing, settings_of
+from parlzoo.reports.entries import Entry
+from parlzoo.reports.settings import UNSET, Settings, defaults_for, differing, settings_of
 
 _DEFAULT = "default"
 _T = TypeVar("_T")

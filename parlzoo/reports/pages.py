@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import quote
 
 from parlzoo.common.statistics import RESAMPLES
-from parlzoo.reporting.grouping import bucket, natural
-from parlzoo.reporting.tables import Row
+from parlzoo.reports.groups import bucket, natural
+from parlzoo.reports.tables import Row
 from parlzoo.training.stats import RECENT_GAMES
 
 # An underscore inside a word, as in most config keys, is no markup. The colon and the dot would start a link.

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from parlzoo.atari_scores import human_normalized
-from parlzoo.reporting.grouping import Cell, Group, bucket
-from parlzoo.reporting.reading import EVALUATION, TRAINING, Entry
-from parlzoo.reporting.settings import differing
+from parlzoo.reports.entries import EVALUATION, TRAINING, Entry
+from parlzoo.reports.groups import Cell, Group, bucket
+from parlzoo.reports.settings import differing
 
 Flag = tuple[str, str]  # its kind and its message
 

@@ -1,5 +1,5 @@
 """Reports on many runs: tables, learning curves and what to beware of. Nothing here needs Paddle."""
 
-from parlzoo.reporting.assembling import report
+from parlzoo.reports.api import report
 
 __all__ = ["report"]
