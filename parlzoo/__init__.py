@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from parlzoo.core import Agent, Algorithm, Batch, Minibatch, Model
     from parlzoo.envs import make_env
     from parlzoo.exports import export
-    from parlzoo.playing import play
     from parlzoo.policy import Policy, load
     from parlzoo.runs import Run
     from parlzoo.training import Callback, train
+    from parlzoo.video.recorder import play
 
 __version__ = "0.1.0"
 
@@ -56,7 +56,7 @@ _HOMES = {
     "core": ("Agent", "Algorithm", "Batch", "Minibatch", "Model"),
     "envs": ("make_env",),
     "exports": ("export",),
-    "playing": ("play",),
+    "video.recorder": ("play",),
     "policy": ("Policy", "load"),
     "runs": ("Run",),
     "training": ("Callback", "train"),

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from parlzoo.cli.evaluate import add_game_arguments
-from parlzoo.playing import DEFAULT_STEPS, GLIMPSE_STEPS, play
+from parlzoo.video.recorder import DEFAULT_STEPS, GLIMPSE_STEPS, play
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from parlzoo import playing
 from parlzoo.policy import load
 from parlzoo.training.stats import RECENT_GAMES
+from parlzoo.video import recorder
 from parlzoo.zoo.cards import CURVE_CSV, CURVE_PNG, GIF
 
 SCORE_TAG = "episode/return_mean"
@@ -41,7 +41,7 @@ def write_curves(folder: Path, title: str, lines_by_core: dict[str, list[dict[st
 
 def write_gif(folder: Path) -> None:
     """The opening of the game that `parlzoo play` records, without its panels, which take far more bytes."""
-    pictures = playing.pictures(load(folder), GIF_STEPS)
+    pictures = recorder.pictures(load(folder), GIF_STEPS)
     frames = [picture.resize((2 * picture.width, 2 * picture.height), Image.Resampling.NEAREST) for picture in pictures]
     while True:
         frames[0].save(folder / GIF, save_all=True, append_images=frames[1:], duration=70, loop=0, optimize=True)

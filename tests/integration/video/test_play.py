@@ -10,13 +10,13 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from PIL import Image, ImageSequence
 
 import parlzoo
-from parlzoo import drawing, playing
 from parlzoo.cli import play as play_command
 from parlzoo.common.types import Decision
 from parlzoo.config import EnvConfig
 from parlzoo.envs import Blueprint
 from parlzoo.envs.tasks import CueRecall
-from parlzoo.playing import play
+from parlzoo.video import dashboard, recorder
+from parlzoo.video.recorder import play
 
 GREEN = (0, 200, 0)
 
@@ -58,7 +58,7 @@ def test_the_command_records_a_whole_game_in_which_every_panel_moves(cli, traine
     result = cli("play", trained.path, "--out", "new/game.gif", "--greedy")
     frames = frames_of(tmp_path / "new" / "game.gif")
     assert (result.status, result.out) == (0, f"Recorded {len(frames) - 1} steps to new/game.gif. Score 1.\n")
-    for area in (drawing.GAME, drawing.POLICY, drawing.VALUE, drawing.MEMORY):
+    for area in (dashboard.GAME, dashboard.POLICY, dashboard.VALUE, dashboard.MEMORY):
         assert (part(frames[0], area) != part(frames[-1], area)).any()
 
 
@@ -80,14 +80,14 @@ def test_it_is_the_game_that_eval_plays(trained, tmp_path):
 @pytest.mark.parametrize(("env", "rendered"), [(Painted, True), (lambda: Painted(), True), (Unpaintable, False)])
 def test_an_environment_is_rendered_where_it_can_be(env, rendered, trained, tmp_path, caplog):
     frame = frames_of(play(trained, tmp_path / "game.gif", max_steps=2, env=env).path)[0]
-    assert (part(frame, drawing.GAME) == GREEN).all() == rendered
+    assert (part(frame, dashboard.GAME) == GREEN).all() == rendered
     assert caplog.text.count("pygame is not installed") == (not rendered)
 
 
 def test_the_colour_emulator_stays_in_step_through_sticky_actions_and_new_games():
     # The agent's frames are at full size here, so that the two screens can be compared pixel by pixel.
     looks = {"img_height": 210, "img_width": 160, "maxpool": False}
-    screen = playing._AtariScreen(Blueprint.of(EnvConfig(name="Breakout", sticky_actions=0.25, kwargs=looks)), 7)
+    screen = recorder._AtariScreen(Blueprint.of(EnvConfig(name="Breakout", sticky_actions=0.25, kwargs=looks)), 7)
     assert screen.meanings == ["NOOP", "FIRE", "RIGHT", "LEFT"]
     step, rng, games = screen.envs.receive(), np.random.default_rng(0), 0
     for _ in range(400):
@@ -102,9 +102,12 @@ def test_the_colour_emulator_stays_in_step_through_sticky_actions_and_new_games(
 @pytest.mark.parametrize(("action", "brighter"), [(0, 0), (1, 1)])
 def test_the_policy_panel_shows_the_probabilities(action, brighter):
     logits = np.log(np.float32([0.8, 0.2] if action == 0 else [0.2, 0.8]))
-    frame = drawing.Dashboard(Discrete(2), None).draw(Image.new("RGB", (8, 8)), Decision(action, logits, 0.0), ())
-    rows = part(frame, drawing.POLICY)[[3, 27]]
-    taken, other = (rows[brighter] == drawing._WARM).all(-1).sum(), (rows[1 - brighter] == drawing._COOL).all(-1).sum()
+    frame = dashboard.Dashboard(Discrete(2), None).draw(Image.new("RGB", (8, 8)), Decision(action, logits, 0.0), ())
+    rows = part(frame, dashboard.POLICY)[[3, 27]]
+    taken, other = (
+        (rows[brighter] == dashboard._WARM).all(-1).sum(),
+        (rows[1 - brighter] == dashboard._COOL).all(-1).sum(),
+    )
     assert taken / other == pytest.approx(4, rel=0.1)
 
 
@@ -120,10 +123,10 @@ def test_the_policy_panel_shows_the_probabilities(action, brighter):
 def test_every_kind_of_action_and_observation_is_drawn(space, action, size):
     shapes = [(), (5,), (40,), (5, 7), (3, 20, 20), (4, 500, 500)]
     seen = Dict({"room": Discrete(30, start=2), **{str(shape): Box(0, 1, shape) for shape in shapes}})
-    picture = drawing.draw_observation({key: np.asarray(x, np.float32) for key, x in seen.sample().items()}, seen)
+    picture = dashboard.draw_observation({key: np.asarray(x, np.float32) for key, x in seen.sample().items()}, seen)
     decision = Decision(action, np.zeros(size, np.float32), 1.0)
-    frame = drawing.Dashboard(space, None).draw(picture, decision, {"h": np.ones((2, 3)), "age": np.float32(4)})
-    assert frame.size == drawing.SIZE and (part(frame, drawing.POLICY) == drawing._WARM).all(-1).any()
+    frame = dashboard.Dashboard(space, None).draw(picture, decision, {"h": np.ones((2, 3)), "age": np.float32(4)})
+    assert frame.size == dashboard.SIZE and (part(frame, dashboard.POLICY) == dashboard._WARM).all(-1).any()
 
 
 def test_a_gif_holds_the_frames_that_it_was_given_and_memory_does_not(tmp_path):
@@ -132,7 +135,7 @@ def test_a_gif_holds_the_frames_that_it_was_given_and_memory_does_not(tmp_path):
 
     Image.new("P", (1, 1)).save(tmp_path / "imports.gif")
     tracemalloc.start()
-    playing._write_gif(tmp_path / "noise.gif", (Image.fromarray(noise(index)) for index in range(100)), 10)
+    recorder._write_gif(tmp_path / "noise.gif", (Image.fromarray(noise(index)) for index in range(100)), 10)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < (tmp_path / "noise.gif").stat().st_size / 2
@@ -174,7 +177,7 @@ def test_bad_input_is_named(flags, message, cli, tmp_path, monkeypatch):
 
 
 def test_with_no_out_a_new_gif_is_named_after_the_source(cli, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(playing, "GLIMPSE_STEPS", 1)
+    monkeypatch.setattr(recorder, "GLIMPSE_STEPS", 1)
     (tmp_path / f"{trained.path.name}.gif").write_text("mine")
     result = cli("play", trained.path)
     assert f"to {trained.path.name}-2.gif" in result.out and result.out.endswith("or an image viewer.\n")
@@ -189,7 +192,7 @@ def test_with_no_out_a_new_gif_is_named_after_the_source(cli, trained, tmp_path,
 )
 def test_the_gif_is_shown_only_to_someone_at_a_screen(terminal, display, flags, shown, cli, tmp_path, monkeypatch):
     started = []
-    monkeypatch.setattr(play_command, "play", lambda *_, **__: playing.Recording(Path("-a b.gif"), 1, 1.0, True))
+    monkeypatch.setattr(play_command, "play", lambda *_, **__: recorder.Recording(Path("-a b.gif"), 1, 1.0, True))
     monkeypatch.setattr(play_command.subprocess, "Popen", lambda command, **_: started.append(command))
     monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
     monkeypatch.setenv("DISPLAY", display)

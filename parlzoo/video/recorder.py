@@ -20,7 +20,6 @@ from parlzoo.common.sources import Source
 from parlzoo.common.tree import Tree
 from parlzoo.common.types import Decision
 from parlzoo.distributed.heartbeat import Heartbeat
-from parlzoo.drawing import Dashboard, draw_observation
 from parlzoo.envs import Blueprint, Envs, Step, open_envs, seeds_for
 from parlzoo.envs.atari import FRAME_SKIP, emulator_options
 from parlzoo.envs.gym import GymEnvs
@@ -28,6 +27,7 @@ from parlzoo.errors import TrainingError, UserError, summarize
 from parlzoo.evaluation import EVALUATION_SEEDS
 from parlzoo.exports.metadata import atari_meanings, gym_meanings
 from parlzoo.policy import Policy, load
+from parlzoo.video.dashboard import Dashboard, draw_observation
 
 DEFAULT_STEPS = 2_000
 GLIMPSE_STEPS = 500  # for someone who named no file, and is waiting to see the game
