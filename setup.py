@@ -11,7 +11,7 @@ SHIPPED = ("card.json", "checkpoint.json", "config.yaml", "weights.safetensors")
 
 
 class BuildWithZoo(build_py):
-    """models/ is outside the package, so it is copied to where parlzoo/zoo_names.py looks for it."""
+    """models/ is outside the package, so it is copied to where parlzoo/runs/catalogue.py looks for it."""
 
     def run(self) -> None:
         super().run()

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from parlzoo import zoo_names
+from parlzoo.runs import catalogue
 from parlzoo.zoo import cards, pages
 
 
@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    found, home = cards.read_cards(), zoo_names.home()
+    found, home = cards.read_cards(), catalogue.home()
     if options.json:
         print(json.dumps([{**card.summary(), "path": str(home / card.name)} for card in found], indent=2))
         return

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from parlzoo import zoo_names
 from parlzoo.common import storage
 from parlzoo.errors import UserError
+from parlzoo.runs import catalogue
 
 FOLDER = "checkpoints"
 PARTS = ("weights", "optimizer")
@@ -65,7 +65,7 @@ def find_checkpoint(source: Path) -> Path:
     if (source / storage.RECORD).is_file() or (_NAME.fullmatch(source.name) and source.is_dir()):
         return source
     if not source.exists():
-        if agent := zoo_names.agents().get(str(source)):
+        if agent := catalogue.agents().get(str(source)):
             return agent
         raise UserError(
             f"There is nothing at {source}. Give the folder of a run, a checkpoint or an export, or a zoo agent's "

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from parlzoo import zoo_names
 from parlzoo.errors import TrainingError, UserError
+from parlzoo.runs import catalogue
 from parlzoo.zoo import pages
-from parlzoo.zoo.publishing import publish
+from parlzoo.zoo.publisher import publish
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("--history", default="", metavar="TEXT", help="how training departed from the config, as by --init-from")
     add("--note", default="", metavar="TEXT", help="anything else for the card, such as how the run was chosen")
     add("--force", action="store_true", help="replace a published agent")
-    add("--root", type=Path, default=zoo_names.checkout(), metavar="DIR", help="holds models/; default: this clone")
+    add("--root", type=Path, default=catalogue.checkout(), metavar="DIR", help="holds models/; default: this clone")
     options = parser.parse_args(arguments)
     notes = options.hardware_note, options.history, options.note
     for_a_run = options.name or options.baseline or options.force or any(notes)

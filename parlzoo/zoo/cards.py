@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from parlzoo import env_names, zoo_names
+from parlzoo import env_names
 from parlzoo.atari_scores import human_normalized
 from parlzoo.config import Config
 from parlzoo.errors import UserError
+from parlzoo.runs import catalogue
 
 FORMAT_VERSION = 1
 WEIGHTS, CONFIG, PAGE = "weights.safetensors", "config.yaml", "README.md"
@@ -75,11 +76,11 @@ class Card(BaseModel):
 
 def write_card(folder: Path, card: Card) -> None:
     values = {**card.model_dump(mode="json"), "config": card.config.model_dump(mode="json", exclude_unset=True)}
-    (folder / zoo_names.CARD).write_bytes(json.dumps(values, indent=1).encode() + b"\n")
+    (folder / catalogue.CARD).write_bytes(json.dumps(values, indent=1).encode() + b"\n")
 
 
 def read_card(folder: Path) -> Card:
-    path = folder / zoo_names.CARD
+    path = folder / catalogue.CARD
     try:
         values = json.loads(path.read_bytes())
         if (version := int(values["format_version"])) <= FORMAT_VERSION:
@@ -90,4 +91,4 @@ def read_card(folder: Path) -> Card:
 
 
 def read_cards(zoo: Path | None = None) -> list[Card]:
-    return [read_card(folder) for folder in zoo_names.agents(zoo).values()]
+    return [read_card(folder) for folder in catalogue.agents(zoo).values()]

@@ -5,10 +5,10 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from parlzoo import zoo_names
 from parlzoo.common import storage
 from parlzoo.config import ALGORITHMS, Config, read_file, resolve
 from parlzoo.envs.atari import FRAME_SKIP, emulator_options
+from parlzoo.runs import catalogue
 from parlzoo.zoo import cards, recipes
 from parlzoo.zoo.cards import Card, Result, Score
 
@@ -19,8 +19,8 @@ _PAGES = {"README.md": HEADINGS, "README_cn.md": _CHINESE, "docs/zoo.md": HEADIN
 
 def stale(root: Path) -> dict[Path, str]:
     """The pages under `root` that don't say what the cards do, each with its right text."""
-    found = cards.read_cards(root / zoo_names.FOLDER)
-    texts = {root / zoo_names.FOLDER / card.name / cards.PAGE: card_page(card) for card in found}
+    found = cards.read_cards(root / catalogue.FOLDER)
+    texts = {root / catalogue.FOLDER / card.name / cards.PAGE: card_page(card) for card in found}
     for page, headings in _PAGES.items():
         if (text := _read(root / page)) is not None:
             top = "../" * page.count("/")

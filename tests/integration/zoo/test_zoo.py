@@ -15,10 +15,9 @@ import pytest
 from paths import ROOT
 
 import parlzoo
-from parlzoo import zoo_names
 from parlzoo.common import storage
 from parlzoo.config import ALGORITHMS, Config, Layer, read_file, resolve
-from parlzoo.runs import find_checkpoint
+from parlzoo.runs import catalogue, find_checkpoint
 from parlzoo.training.launcher import Request
 from parlzoo.zoo import cards, pages, recipes
 
@@ -32,12 +31,12 @@ TINY = "a2c-pong-tiny"
 def old_zoo(tmp_path, monkeypatch):
     """A copy of the zoo in format version 1, whose one agent has had a few steps of training."""
     zoo = shutil.copytree(ROOT / "tests/fixtures/zoo-v1", tmp_path / "zoo")
-    monkeypatch.setattr(zoo_names, "home", lambda: zoo)
+    monkeypatch.setattr(catalogue, "home", lambda: zoo)
     return zoo
 
 
 def test_the_zoo_is_found_and_fits_in_the_wheel():
-    assert list(zoo_names.agents()) == AGENTS
+    assert list(catalogue.agents()) == AGENTS
     assert sum(path.stat().st_size for path in ROOT.glob("models/*/*.safetensors")) <= 30e6
 
 

@@ -20,7 +20,7 @@ from parlzoo.config import layer_from_pairs, resolve
 from parlzoo.core.schedules import factor
 from parlzoo.runs import checkpoints
 from parlzoo.training import initial_weights
-from parlzoo.zoo import cards, pages, pictures, publishing, recipes, scoring
+from parlzoo.zoo import cards, pages, pictures, publisher, recipes, scores
 from parlzoo.zoo.__main__ import main
 
 NAME, STOP = "a2c-pong", 96
@@ -69,8 +69,8 @@ def games(monkeypatch):
         asked.extend([(len(seeds), seeds[0], env.sticky_actions, wipe_memory)] if seeds else [])
         return [(seed, 14.6 - 40 * env.sticky_actions - 20 * wipe_memory) for seed in seeds]
 
-    monkeypatch.setattr(scoring, "play", play)
-    monkeypatch.setattr(scoring, "load", lambda source: SimpleNamespace(player=None))
+    monkeypatch.setattr(scores, "play", play)
+    monkeypatch.setattr(scores, "load", lambda source: SimpleNamespace(player=None))
     monkeypatch.setattr(storage.os, "fsync", lambda descriptor: None)  # for speed
     monkeypatch.setattr(pictures, "write_gif", lambda folder: None)
     monkeypatch.setattr(pictures, "write_curves", lambda *arguments: None)
@@ -95,11 +95,11 @@ def rewrite(run, to, changes):
 
 
 def test_a_run_becomes_an_agent_whose_commands_give_its_scores_and_weights(run, publish, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(scoring, "GAMES", 1)
+    monkeypatch.setattr(scores, "GAMES", 1)
     monkeypatch.setattr(pictures, "GIF_STEPS", 20)
     assert publish() == (0, "")
     folder = tmp_path / "models" / NAME
-    assert {path.name for path in folder.iterdir()} == publishing._FILES
+    assert {path.name for path in folder.iterdir()} == publisher._FILES
     assert not [path for path in folder.iterdir() if str(tmp_path.parent).encode() in path.read_bytes()]
     assert (folder / cards.WEIGHTS).read_bytes() == (run.checkpoint / cards.WEIGHTS).read_bytes()
     with Image.open(folder / cards.GIF) as gif:
@@ -125,8 +125,8 @@ def test_a_run_becomes_an_agent_whose_commands_give_its_scores_and_weights(run, 
 def test_games_played_side_by_side_are_those_that_eval_plays(wipe_memory, original, monkeypatch):
     policy, seeds = parlzoo.load(original), [5, 6, 7]
     policy.env_config = policy.env_config.model_copy(update={"max_episode_steps": 15, "flicker": 0.5})
-    monkeypatch.setattr(scoring, "_AT_ONCE", 2)
-    drawn, choose = {}, scoring.choose
+    monkeypatch.setattr(scores, "_AT_ONCE", 2)
+    drawn, choose = {}, scores.choose
 
     def note(logits, space, rng):
         action = choose(logits, space, rng)
@@ -134,9 +134,9 @@ def test_games_played_side_by_side_are_those_that_eval_plays(wipe_memory, origin
             drawn.setdefault(rng, []).append([*logits[0], action[0]])
         return action
 
-    monkeypatch.setattr(scoring, "choose", note)
+    monkeypatch.setattr(scores, "choose", note)
     monkeypatch.setattr("parlzoo.common.base_agent.choose", note)
-    together = dict(scoring.play(policy.player, policy.env_config, seeds, wipe_memory))
+    together = dict(scores.play(policy.player, policy.env_config, seeds, wipe_memory))
     assert together == {seed: policy.evaluate(1, seed=seed, wipe_memory=wipe_memory).mean for seed in seeds}
     steps = list(drawn.values())
     for side_by_side, alone in zip(steps[:3], steps[3:], strict=True):
@@ -148,10 +148,10 @@ def test_the_card_and_the_tables_show_each_protocol_and_no_game_is_played_twice(
         (tmp_path / page).write_text(MARKED)
     baseline = rewrite(run, tmp_path / "baseline", {"config.model.core": "none", "config.run.log_interval": 99})
     assert publish("--baseline", baseline, "--hardware-note", "busy | <b>\n*")[0] == 0
-    plain, sticky, wiped = (30, scoring.SEED, 0, False), (30, scoring.SEED, 0.25, False), (30, scoring.SEED, 0, True)
+    plain, sticky, wiped = (30, scores.SEED, 0, False), (30, scores.SEED, 0.25, False), (30, scores.SEED, 0, True)
     assert games == [plain, sticky, wiped, plain, sticky]
     with pytest.raises(parlzoo.ConfigError):  # so no run has evaluated itself on the card's games
-        resolve([layer_from_pairs("test", {"seed": scoring.SEED})])
+        resolve([layer_from_pairs("test", {"seed": scores.SEED})])
 
     page = (tmp_path / "models" / NAME / cards.PAGE).read_text("utf-8")
     assert "| With memory wiped before every step | -5.4 ± 0.0 | 14.6 ± 0.0 |" in page
@@ -211,9 +211,9 @@ def test_wrong_names_and_sizes_are_refused_before_any_game(run, publish, games, 
         assert "must start with" in publish(name=name)[1]
     assert "no learning curve" in publish(source=checkpoints.all_in(run.path)[0])[1]
     size = (run.checkpoint / cards.WEIGHTS).stat().st_size
-    monkeypatch.setattr(publishing, "MAX_ZOO_BYTES", size - 1)
+    monkeypatch.setattr(publisher, "MAX_ZOO_BYTES", size - 1)
     assert "the wheel has room for" in publish()[1]
-    monkeypatch.setattr(publishing, "MAX_WEIGHT_BYTES", size)
+    monkeypatch.setattr(publisher, "MAX_WEIGHT_BYTES", size)
     assert "must stay under" in publish()[1]
     (tmp_path / "models" / NAME).mkdir(parents=True)
     (tmp_path / "models" / NAME / "notes.txt").touch()

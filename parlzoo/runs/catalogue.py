@@ -7,7 +7,7 @@ from parlzoo.errors import suggest
 
 FOLDER, CARD = "models", "card.json"
 NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
-_PACKAGE = Path(__file__).resolve().parent
+_PACKAGE = Path(__file__).resolve().parents[1]
 
 
 def checkout() -> Path | None:

@@ -6,18 +6,18 @@ import platform
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from parlzoo import env_names, zoo_names
+from parlzoo import env_names
 from parlzoo.common import storage
 from parlzoo.config import Config, to_yaml
 from parlzoo.errors import UserError
-from parlzoo.runs import Run, checkpoints
-from parlzoo.zoo import cards, pages, pictures, recipes, scoring
+from parlzoo.runs import Run, catalogue, checkpoints
+from parlzoo.zoo import cards, pages, pictures, recipes, scores
 from parlzoo.zoo.cards import Card, Result
 
 MAX_WEIGHT_BYTES = 3_000_000
 MAX_ZOO_BYTES = 30_000_000  # the wheel's limit; zipping the weights saves more than the code adds
 _FILES = {
-    *(storage.RECORD, zoo_names.CARD, cards.WEIGHTS, cards.CONFIG),
+    *(storage.RECORD, catalogue.CARD, cards.WEIGHTS, cards.CONFIG),
     *(cards.PAGE, cards.CURVE_PNG, cards.CURVE_CSV, cards.GIF),
 }
 
@@ -36,7 +36,7 @@ class _Trained(NamedTuple):
         return self.record["step"]
 
     def result(self) -> Result:
-        scores = scoring.score(self.checkpoint, self.config, self.run.path)
+        scores = scores.score(self.checkpoint, self.config, self.run.path)
         return Result(steps=self.step, minutes=round(self.lines[-1]["time"] / 60, 1), **scores)
 
 
@@ -52,7 +52,7 @@ def publish(
 ) -> Card:
     """Write `root`/models/`name`, whole or not at all. `source` is a finished run, or any checkpoint in a run."""
     agent = _open(source, history)
-    out = root / zoo_names.FOLDER / name
+    out = root / catalogue.FOLDER / name
     _check_name(name, agent.config)
     _check_room(out, agent.checkpoint, force)
     rival = None if baseline is None else _open(baseline, history)
@@ -66,8 +66,8 @@ def publish(
         history=history.strip(),
         note=note.strip(),
         versions=agent.record["versions"],
-        first_seed=scoring.SEED,
-        sticky_actions=scoring.STICKY_ACTIONS,
+        first_seed=scores.SEED,
+        sticky_actions=scores.STICKY_ACTIONS,
         agent=agent.result(),
         baseline=None if rival is None else rival.result(),
         config=agent.config,
@@ -118,7 +118,7 @@ def _open(source: Path, history: str) -> _Trained:
 def _check_name(name: str, config: Config) -> None:
     algorithm, game = config.algorithm.name, str(env_names.parse(config.env.name).rom).replace("_", "-")
     fits = name.startswith(f"{algorithm}-") and f"-{game}-" in f"{name}-"
-    if not zoo_names.NAME.fullmatch(name) or len(name) > 60 or not fits:
+    if not catalogue.NAME.fullmatch(name) or len(name) > 60 or not fits:
         raise UserError(
             f"The name {name[:80]!r} must start with the run's algorithm and hold its game, as {algorithm}-{game} "
             "does, in at most 60 lower-case letters, digits and hyphens."
@@ -136,7 +136,7 @@ def _check_room(out: Path, checkpoint: Path, force: bool) -> None:
             f"The weights take {size:,} bytes, but must stay under {MAX_WEIGHT_BYTES:,}. "
             "Train with a lower env.image_size or model.hidden_size."
         )
-    others = (folder / cards.WEIGHTS for folder in zoo_names.agents(out.parent).values() if folder != out)
+    others = (folder / cards.WEIGHTS for folder in catalogue.agents(out.parent).values() if folder != out)
     if (total := size + sum(path.stat().st_size for path in others)) > MAX_ZOO_BYTES:
         raise UserError(
             f"The zoo's weights would take {total:,} bytes, but the wheel has room for {MAX_ZOO_BYTES:,}. "
