@@ -12,11 +12,11 @@ from parlzoo.algorithms import BY_NAME
 from parlzoo.common import sources, spaces
 from parlzoo.common.sources import Source
 from parlzoo.common.spaces import Spaces
+from parlzoo.compat.parl_model import ParlModel, arguments_by_name, is_parl_model
 from parlzoo.config import Config, ModelConfig
 from parlzoo.core import Agent, Algorithm, Model
 from parlzoo.core.tensors import on_device, seeded
 from parlzoo.errors import ModelError, UserError, summarize
-from parlzoo.parl_model import ParlModel, arguments_by_name, is_parl_model
 
 
 class BuiltInModel(Model):

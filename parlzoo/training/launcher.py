@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 from parlzoo.common import sources, storage
 from parlzoo.common.runtime import require_paddle, thread_count
 from parlzoo.common.sources import Source
+from parlzoo.compat.parl_weights import read_parl_weights
 from parlzoo.config import ALGORITHMS, Config, Layer, layer_from_pairs, read_file, resolve
 from parlzoo.envs import Blueprint
 from parlzoo.envs.unity import one_play
 from parlzoo.errors import ModelError, UserError
-from parlzoo.parl_weights import read_parl_weights
 from parlzoo.runs import Run, checkpoints, find_checkpoint, folder
 from parlzoo.training import initial_weights
 from parlzoo.training.bsuite_protocol import is_over, refuse_random_play

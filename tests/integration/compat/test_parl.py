@@ -13,9 +13,9 @@ from paths import ROOT
 
 import parlzoo
 from parlzoo.common.spaces import Spaces
+from parlzoo.compat.parl_model import ParlModel
 from parlzoo.core.tensors import seeded
 from parlzoo.layers import distribution
-from parlzoo.parl_model import ParlModel
 
 parl = (importlib.import_module if os.environ.get("PARLZOO_REQUIRE_PARL") else pytest.importorskip)("parl")
 

@@ -6,8 +6,9 @@ import numpy as np
 import paddle
 import pytest
 
-from parlzoo import UserError, parl_weights
-from parlzoo.parl_weights import read_parl_weights
+from parlzoo import UserError
+from parlzoo.compat import parl_weights
+from parlzoo.compat.parl_weights import read_parl_weights
 
 
 @pytest.fixture

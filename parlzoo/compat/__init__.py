@@ -1,0 +1,1 @@
+"""Code and data from elsewhere: PARL's models and weights, and the import paths of earlier releases."""
