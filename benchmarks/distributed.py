@@ -31,10 +31,10 @@ def calls_per_second(function: Callable[[], object]) -> float:
 
 def each_side() -> dict[str, float]:
     """IMPALA's defaults on Pong, with the actor and the learner each running alone."""
-    recipe, blueprint, agent = Request([layer_from_pairs("benchmark", {"device": "cpu"})], Path()).prepare()
-    steps, weights = recipe.config.batch_steps, agent.get_weights()
-    seeds = seeds_for(1 + recipe.config.env.num_envs, 0)
-    with contextlib.closing(Actor(recipe, blueprint, "cpu", seeds, 1, None, None)) as actor:
+    agent_spec, env_spec, agent = Request([layer_from_pairs("benchmark", {"device": "cpu"})], Path()).prepare()
+    steps, weights = agent_spec.config.batch_steps, agent.get_weights()
+    seeds = seeds_for(1 + agent_spec.config.env.num_envs, 0)
+    with contextlib.closing(Actor(agent_spec, env_spec, "cpu", seeds, 1, None, None)) as actor:
         rollout = actor.collect(weights)
         found = {
             "rollout bytes a step": len(sources.pack(rollout)) / steps,

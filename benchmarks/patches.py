@@ -13,7 +13,7 @@ from report import RESULTS, print_table, save
 from parlzoo import layers
 from parlzoo.common.runtime import using_threads
 from parlzoo.config import EnvConfig
-from parlzoo.envs.atari import AtariEnvs
+from parlzoo.envs.atari import AtariVecEnv
 from parlzoo.layers.kernels import repeats, run_layers
 
 GAMES = ["Pong", "Breakout", "SpaceInvaders", "Seaquest", "BeamRider"]
@@ -24,7 +24,7 @@ ROUNDS = 5
 
 
 def random_play(config: EnvConfig, slots: int, steps: int) -> np.ndarray:
-    envs, frames = AtariEnvs(config, list(range(slots))), []
+    envs, frames = AtariVecEnv(config, list(range(slots))), []
     envs.spaces.action.seed(0)
     for _ in range(OPENING_STEPS + steps):
         step = envs.receive()

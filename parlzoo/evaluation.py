@@ -10,11 +10,11 @@ import numpy as np
 
 from parlzoo.common import spaces
 from parlzoo.common.base_agent import BaseAgent
-from parlzoo.envs import Blueprint, Envs, Episode, Step, open_watched, seeds_for
+from parlzoo.envs import EnvSpec, Episode, Step, VecEnv, open_watched, seeds_for
 from parlzoo.errors import UserError
 
 MAX_EPISODES = 100_000
-MAX_GAME_STEPS = 100_000  # an environment with no time limit may never end a game
+MAX_EPISODE_STEPS = 100_000  # an environment with no time limit may never end a game
 _MAX_SLOTS = 16
 EVALUATION_SEEDS = 1  # keeps its seeds apart from training's
 
@@ -25,9 +25,9 @@ class Evaluation(NamedTuple):
     returns: list[float]
 
 
-def play_games(
-    player: BaseAgent,
-    blueprint: Blueprint,
+def evaluate_policy(
+    agent: BaseAgent,
+    env_spec: EnvSpec,
     episodes: int,
     seed: int = 0,
     greedy: bool = False,
@@ -39,32 +39,32 @@ def play_games(
     if not 1 <= episodes <= MAX_EPISODES or seed < 0:
         raise UserError(f"Ask for 1 to {MAX_EPISODES:,} episodes, and a seed of 0 or more.")
     count = min(episodes, _MAX_SLOTS)
-    if not blueprint.config.max_episode_steps and not blueprint.is_atari:
-        blueprint = blueprint._replace(step_limit=MAX_GAME_STEPS)
-    player.reset()
-    player.rng = np.random.default_rng(seed)
-    with contextlib.closing(open_watched(blueprint, seeds_for(count, EVALUATION_SEEDS, seed), in_worker)) as envs:
+    if not env_spec.config.max_episode_steps and not env_spec.is_atari:
+        env_spec = env_spec._replace(step_limit=MAX_EPISODE_STEPS)
+    agent.reset()
+    agent.rng = np.random.default_rng(seed)
+    with contextlib.closing(open_watched(env_spec, seeds_for(count, EVALUATION_SEEDS, seed), in_worker)) as envs:
         if trained_on is not None:
             trained_on.check_fits(envs.spaces)
-        actions = spaces.blank_action(envs.spaces.action, (0,))
+        actions = spaces.zeros_action(envs.spaces.action, (0,))
 
         def act(step: Step) -> None:
             nonlocal actions
             if (more := step.slots.max() + 1 - len(actions)) > 0:
-                actions = np.concatenate([actions, spaces.blank_action(envs.spaces.action, (more,))])
+                actions = np.concatenate([actions, spaces.zeros_action(envs.spaces.action, (more,))])
             if wipe_memory:
                 step = step._replace(first=np.ones_like(step.first))
-            decision = (player.predict if greedy else player.sample)(step.inputs(actions[step.slots]), step.slots)
+            decision = (agent.predict if greedy else agent.sample)(step.inputs(actions[step.slots]), step.slots)
             actions[step.slots] = decision.action
             envs.send(step.slots, decision.action)
 
-        play = _first_to_start if blueprint.is_unity else _fixed_shares
-        returns = play(envs, act, episodes, blueprint.step_limit)
+        play = _first_to_start if env_spec.is_unity else _fixed_shares
+        returns = play(envs, act, episodes, env_spec.step_limit)
     return Evaluation(float(np.mean(returns)), float(np.std(returns)), returns)
 
 
-def _fixed_shares(envs: Envs, act: Callable[[Step], None], episodes: int, limit: int | None) -> list[float]:
-    shares = [len(share) for share in np.array_split(np.arange(episodes), envs.slot_count)]
+def _fixed_shares(envs: VecEnv, act: Callable[[Step], None], episodes: int, limit: int | None) -> list[float]:
+    shares = [len(share) for share in np.array_split(np.arange(episodes), envs.num_envs)]
     scores: list[list[float]] = [[] for _ in shares]
     while True:
         step = envs.receive()
@@ -75,7 +75,7 @@ def _fixed_shares(envs: Envs, act: Callable[[Step], None], episodes: int, limit:
         act(step)
 
 
-def _first_to_start(envs: Envs, act: Callable[[Step], None], episodes: int, limit: int | None) -> list[float]:
+def _first_to_start(envs: VecEnv, act: Callable[[Step], None], episodes: int, limit: int | None) -> list[float]:
     """For a Unity scene, where no slot is sure of another game."""
     scores: dict[int, float] = {}  # by the order in which the games started
     playing: dict[int, int] = {}  # for each slot, its game's place in that order
@@ -89,7 +89,7 @@ def _first_to_start(envs: Envs, act: Callable[[Step], None], episodes: int, limi
         if len(scores) == episodes:
             return [scores[place] for place in sorted(scores)]
         asked_at |= dict.fromkeys(step.slots.tolist(), clock)
-        for slot in [slot for slot in playing if clock - asked_at[slot] > MAX_GAME_STEPS]:
+        for slot in [slot for slot in playing if clock - asked_at[slot] > MAX_EPISODE_STEPS]:
             warnings.warn("An agent fell silent without ending its episode, so another game counts.", stacklevel=3)
             del playing[slot]
         for slot in step.slots[step.first][: episodes - len(scores) - len(playing)].tolist():
@@ -99,5 +99,5 @@ def _first_to_start(envs: Envs, act: Callable[[Step], None], episodes: int, limi
 
 def _score(episode: Episode, limit: int | None) -> float:
     if episode.length == limit:
-        warnings.warn(f"A game was cut at {MAX_GAME_STEPS:,} steps. Set env.max_episode_steps.", stacklevel=4)
+        warnings.warn(f"A game was cut at {MAX_EPISODE_STEPS:,} steps. Set env.max_episode_steps.", stacklevel=4)
     return episode.score

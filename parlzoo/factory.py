@@ -51,11 +51,11 @@ class AgentSpec(NamedTuple):
     agent: Source | None = None
 
     @classmethod
-    def of(cls, config: Config, its_spaces: Spaces, **given: Source | None) -> "AgentSpec":
+    def of(cls, config: Config, env_spaces: Spaces, **given: Source | None) -> "AgentSpec":
         """Objects that are `given` stand in for the config's sources."""
         named = {part: getattr(config, part).source for part in ("model", "algorithm", "agent")}
         parts = {part: given.get(part) or (source and sources.portable(source)) for part, source in named.items()}
-        return cls(config, its_spaces, **parts)
+        return cls(config, env_spaces, **parts)
 
     def build_model(self) -> Model:
         observation_space, action_space, _ = self.spaces
@@ -102,11 +102,11 @@ def _encoder(space: Space, config: ModelConfig) -> nn.Layer:
     )
 
 
-def _build_own_model(factory: Any, its_spaces: Spaces, kwargs: dict[str, Any]) -> Model:
+def _build_own_model(factory: Any, env_spaces: Spaces, kwargs: dict[str, Any]) -> Model:
     name = getattr(factory, "__name__", type(factory).__name__)
     if isinstance(factory, nn.Layer):
         raise ModelError(f"Give the class {name}, not an instance: each process builds its own.")
-    call = _bind(factory, name, its_spaces, kwargs)
+    call = _bind(factory, name, env_spaces, kwargs)
     try:
         model = factory(*call.args, **call.kwargs)
     except UserError:
@@ -116,16 +116,16 @@ def _build_own_model(factory: Any, its_spaces: Spaces, kwargs: dict[str, Any]) -
     if isinstance(model, Model):
         return model
     if is_parl_model(model):
-        return ParlModel(model, its_spaces)
+        return ParlModel(model, env_spaces)
     raise ModelError(
         f"{name} gave a {type(model).__name__}. Subclass parlzoo.Model; "
         "or, in a model for PARL, define the methods policy(obs) and value(obs)."
     )
 
 
-def _bind(factory: Any, name: str, its_spaces: Spaces, kwargs: dict[str, Any]) -> inspect.BoundArguments:
+def _bind(factory: Any, name: str, env_spaces: Spaces, kwargs: dict[str, Any]) -> inspect.BoundArguments:
     """A model gets the two spaces, in order. One for PARL gets what the names of its arguments ask for."""
-    signature, named = inspect.signature(factory), arguments_by_name(factory, its_spaces)
+    signature, named = inspect.signature(factory), arguments_by_name(factory, env_spaces)
     if isinstance(factory, type):
         by_name = issubclass(factory, nn.Layer) and not issubclass(factory, Model)
     else:
@@ -137,11 +137,11 @@ def _bind(factory: Any, name: str, its_spaces: Spaces, kwargs: dict[str, Any]) -
         except TypeError as error:
             problem = f"{name} can't be built: {error}. Give its own arguments with --set model.kwargs.NAME=VALUE."
     # An argument such as act_dim must never be handed a space for standing first or second.
-    places = zip(signature.parameters, its_spaces[:2], strict=False)
+    places = zip(signature.parameters, env_spaces[:2], strict=False)
     if problem and any(named.get(argument, space) is not space for argument, space in places):
         raise ModelError(problem)
     try:
-        return signature.bind(its_spaces.observation, its_spaces.action, **kwargs)
+        return signature.bind(env_spaces.observation, env_spaces.action, **kwargs)
     except TypeError as error:
         call = f"{name}(observation_space, action_space, **model.kwargs)"
         raise ModelError(problem or f"A model is built as {call}, but: {error}. Change either.") from None

@@ -11,9 +11,9 @@ from parlzoo.common.base_agent import BaseAgent
 from parlzoo.common.sources import Source
 from parlzoo.common.types import Decision, Inputs
 from parlzoo.config import EnvConfig
-from parlzoo.envs import Blueprint
+from parlzoo.envs import EnvSpec
 from parlzoo.errors import UserError
-from parlzoo.evaluation import Evaluation, play_games
+from parlzoo.evaluation import Evaluation, evaluate_policy
 from parlzoo.exports.exported_agent import ExportedAgent
 from parlzoo.exports.manifest import is_export
 from parlzoo.exports.restoring import restore
@@ -23,9 +23,9 @@ class Policy:
     """Acts on one observation at a time, and keeps its own memory. Call `reset` when an episode starts."""
 
     def __init__(
-        self, player: BaseAgent, its_spaces: spaces.Spaces, env_config: EnvConfig | None, needs_reward: bool
+        self, player: BaseAgent, env_spaces: spaces.Spaces, env_config: EnvConfig | None, needs_reward: bool
     ) -> None:
-        self.player, self.spaces, self.env_config, self.needs_reward = player, its_spaces, env_config, needs_reward
+        self.player, self.spaces, self.env_config, self.needs_reward = player, env_spaces, env_config, needs_reward
         self.reset()
 
     def reset(self) -> None:
@@ -46,7 +46,7 @@ class Policy:
         inputs = Inputs(
             observation=seen,
             first=np.array(last is None),
-            previous_action=spaces.blank_action(action_space, ()) if last is None else last.action,
+            previous_action=spaces.zeros_action(action_space, ()) if last is None else last.action,
             previous_reward=np.float32(0 if last is None or reward is None else reward),
             action_mask=mask,
         )
@@ -65,13 +65,13 @@ class Policy:
     ) -> Evaluation:
         """Play whole games. `wipe_memory` clears the memory before every step. `env` replaces the recorded factory."""
         try:
-            return play_games(
-                self.player, self.blueprint(env), episodes, seed, greedy, wipe_memory, trained_on=self.spaces
+            return evaluate_policy(
+                self.player, self.env_spec(env), episodes, seed, greedy, wipe_memory, trained_on=self.spaces
             )
         finally:
             self.reset()
 
-    def blueprint(self, env: Source | None = None) -> Blueprint:
+    def env_spec(self, env: Source | None = None) -> EnvSpec:
         """How to make the environment of training, or `env` in its place."""
         if self.env_config is None and env is None:
             raise UserError("This export records no environment. Give one: --env FILE.py:FACTORY, or env=...")
@@ -82,8 +82,8 @@ class Policy:
                     f"An agent plays the environment that it was trained on, so leave out {env!r}. Give one only if "
                     "its file has moved or none is recorded, as a FILE.py:FACTORY or a unity/PATH."
                 )
-            return Blueprint.of(config.model_copy(update={"name": env_names.anchor(env, Path())}))
-        return Blueprint.of(config, env)
+            return EnvSpec.of(config.model_copy(update={"name": env_names.anchor(env, Path())}))
+        return EnvSpec.of(config, env)
 
 
 def load(source: str | Path | runs.Run, *, model: Source | None = None, device: str = "cpu", seed: int = 0) -> Policy:
@@ -98,7 +98,7 @@ def load(source: str | Path | runs.Run, *, model: Source | None = None, device: 
             raise UserError(f"{path} is an export, which holds its model and runs on the CPU. Give no model or device.")
         player = ExportedAgent(path, seed)
         return Policy(player, player.spaces, player.manifest.env, player.reads("previous_reward"))
-    agent, its_spaces, env_config = restore(path, model, device, seed)
+    agent, env_spaces, env_config = restore(path, model, device, seed)
     from parlzoo.core.shapes import reads_previous_reward
 
-    return Policy(agent, its_spaces, env_config, reads_previous_reward(agent.algorithm.model, its_spaces))
+    return Policy(agent, env_spaces, env_config, reads_previous_reward(agent.algorithm.model, env_spaces))

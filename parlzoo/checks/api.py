@@ -36,12 +36,12 @@ def check_layers(
     started = time.perf_counter()
     request = Request(before, Path())
     request.add_flags(origin, model=model, env=env)
-    config, blueprint, spaces = plan([*request.layers, *after], request.objects.get("env"))
+    config, env_spec, spaces = plan([*request.layers, *after], request.objects.get("env"))
     require_paddle()
     from parlzoo.checks.suite import run_checks
     from parlzoo.factory import AgentSpec
 
-    recipe = AgentSpec.of(config.model_copy(update={"graph": "dynamic"}), spaces, **request.objects)
-    shapes, results = run_checks(recipe, blueprint)
+    agent_spec = AgentSpec.of(config.model_copy(update={"graph": "dynamic"}), spaces, **request.objects)
+    shapes, results = run_checks(agent_spec, env_spec)
     name = (config.model.source or "The built-in model").rpartition(":")[2]
     return Report(name, config.env.name, shapes, results, time.perf_counter() - started)

@@ -52,11 +52,11 @@ def check_memory(probe: Probe) -> str | None:
     parts = read & _parts_learnt(probe, case)
     if not parts:
         return "The memory depends on no weight that is trained."
-    mend = f"so the model can't learn what to remember. Remove {_CUTS} from the state between steps."
+    fix = f"so the model can't learn what to remember. Remove {_CUTS} from the state between steps."
     if not _crosses_time(probe, case):
-        raise ModelError(f"Gradients don't flow from one step back to the step before, {mend}")
+        raise ModelError(f"Gradients don't flow from one step back to the step before, {fix}")
     if cut := _parts_cut(probe, case, parts):
-        raise ModelError(f"Gradients don't flow back through tensor {listed(cut)} of the state (from 0), {mend}")
+        raise ModelError(f"Gradients don't flow back through tensor {listed(cut)} of the state (from 0), {fix}")
     return None
 
 

@@ -17,7 +17,7 @@ from parlzoo.common.types import Inputs, Output
 from parlzoo.core import Agent
 from parlzoo.core.model import run_model
 from parlzoo.core.tensors import to_arrays, to_tensors
-from parlzoo.envs import Blueprint, open_watched, seeds_for
+from parlzoo.envs import EnvSpec, open_watched, seeds_for
 from parlzoo.layers import Normalize
 from parlzoo.rollout.async_collector import collector_for
 from parlzoo.training.calibration import RandomAgent
@@ -41,8 +41,8 @@ class Case(NamedTuple):
         return Case(tree.take(self.inputs, (slice(None), index)), tree.take(self.state, index))
 
 
-def play_at_random(blueprint: Blueprint, seed: int, in_worker: bool) -> Inputs:
-    with contextlib.closing(open_watched(blueprint, seeds_for(ROWS, seed), in_worker)) as envs:
+def play_at_random(env_spec: EnvSpec, seed: int, in_worker: bool) -> Inputs:
+    with contextlib.closing(open_watched(env_spec, seeds_for(ROWS, seed), in_worker)) as envs:
         batch, _ = collector_for(envs, RandomAgent(envs.spaces.action, seed), _PLAYED_STEPS).collect()
     return batch.inputs
 

@@ -11,7 +11,7 @@ from parlzoo.checks.probe import Probe, play_at_random
 from parlzoo.checks.report import Result
 from parlzoo.core.shapes import LayerShapes, trace_shapes
 from parlzoo.core.tensors import on_device
-from parlzoo.envs import Blueprint
+from parlzoo.envs import EnvSpec
 from parlzoo.errors import ModelError, UserError, summarize
 from parlzoo.exports import export_agent, onnx_available
 from parlzoo.factory import AgentSpec
@@ -48,17 +48,17 @@ CHECKS = (
 )
 
 
-def run_checks(recipe: AgentSpec, blueprint: Blueprint) -> tuple[list[LayerShapes], list[Result]]:
+def run_checks(agent_spec: AgentSpec, env_spec: EnvSpec) -> tuple[list[LayerShapes], list[Result]]:
     # On the CPU, since a GPU's rounding varies with the shape of a batch by as much as a small fault would.
     with on_device("cpu"):
-        agent = recipe.build_agent("cpu")
+        agent = agent_spec.build_agent("cpu")
         try:
             # A model of its own, in case it keeps something of this call.
-            shapes = trace_shapes(recipe.build_model(), recipe.spaces)
+            shapes = trace_shapes(agent_spec.build_model(), agent_spec.spaces)
         except ModelError as error:
             return [], [Result("shapes", "failed", str(error)), *(_skip(check, "shapes") for check in CHECKS)]
-        played = play_at_random(blueprint, recipe.config.seed, in_worker=recipe.config.actors.count > 0)
-        probe = functools.cache(lambda: Probe(agent, recipe.spaces, played))
+        played = play_at_random(env_spec, agent_spec.config.seed, in_worker=agent_spec.config.actors.count > 0)
+        probe = functools.cache(lambda: Probe(agent, agent_spec.spaces, played))
         results = [Result("shapes", "ok", "Each layer fits the next, and the outputs fit the actions.")]
         causes: dict[str, str] = {}  # for each check that did not pass, the finding behind that
         for check in CHECKS:
@@ -77,11 +77,11 @@ def _try(check: Check, probe: Callable[[], Probe]) -> Result:
     except UserError as error:
         return Result(check.name, "failed", str(error))
     except Exception as error:
-        mend = (
+        fix = (
             "Make forward work for any T and B, 1 included: read both from inputs.first.shape, give squeeze an axis, "
             "and keep no tensor in an attribute between calls."
         )
-        return Result(check.name, "failed", f"The model failed in this check. {summarize(error)}\n{mend}")
+        return Result(check.name, "failed", f"The model failed in this check. {summarize(error)}\n{fix}")
 
 
 def _skip(check: Check, cause: str) -> Result:

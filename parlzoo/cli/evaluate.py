@@ -13,7 +13,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="FILE.py:CLASS", help="the model, if it is not where the run recorded it")
 
 
-def add_game_arguments(parser: argparse.ArgumentParser) -> None:
+def add_episode_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_arguments(parser)
     add = parser.add_argument
     add("--env", metavar="FILE.py:FACTORY", help="your environment, if it is not where the run recorded it")
@@ -22,7 +22,7 @@ def add_game_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_game_arguments(parser)
+    add_episode_arguments(parser)
     add = parser.add_argument
     add("--episodes", type=int, default=10, help="default: 10")
     add(

@@ -7,12 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from parlzoo.cli.evaluate import add_game_arguments
+from parlzoo.cli.evaluate import add_episode_arguments
 from parlzoo.video.recorder import DEFAULT_STEPS, GLIMPSE_STEPS, play
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_game_arguments(parser)
+    add_episode_arguments(parser)
     add = parser.add_argument
     add("--out", metavar="FILE.gif|FILE.mp4", help="default: a new GIF here, which is then shown; MP4 needs `video`")
     add(

@@ -67,8 +67,8 @@ def run(options: argparse.Namespace) -> None:
     request = Request(layers, runs_dir, run_id, bool(options.resume), options.force, options.init_from)
     if options.dry_run:
         with contextlib.redirect_stdout(sys.stderr):  # the user's code may print
-            recipe, _, _ = request.prepare()
-        print(json.dumps(recipe.config.to_json(), indent=2))
+            agent_spec, _, _ = request.prepare()
+        print(json.dumps(agent_spec.config.to_json(), indent=2))
         return
     finished = request.start([ProgressDisplay()])
     last = (finished.metrics() or [{}])[-1]

@@ -34,16 +34,16 @@ class BaseAgent(ABC):
     def reset(self) -> None:
         """Forget every slot's memory."""
         self._state: Tree = None
-        self._slot_count = 0
+        self._num_slots = 0
 
     def state(self, slots: np.ndarray) -> Tree:
         """A copy of the memory with which these slots will take their next step."""
         needed = int(slots.max()) + 1
-        if needed > self._slot_count:
+        if needed > self._num_slots:
             grown = tree.apply(np.array, self.initial_state(needed))
-            if self._slot_count:
-                tree.put(grown, slice(self._slot_count), self._state)
-            self._state, self._slot_count = grown, needed
+            if self._num_slots:
+                tree.put(grown, slice(self._num_slots), self._state)
+            self._state, self._num_slots = grown, needed
         return tree.take(self._state, slots)
 
     def sample(self, inputs: Inputs, slots: np.ndarray | None = None) -> Decision:

@@ -98,7 +98,7 @@ def portable(source: str) -> Source:
     return load(source) if source.startswith(f"{_SCRIPT}:") else source
 
 
-def refuse_during_import() -> None:
+def reject_during_import() -> None:
     """A script that is named as a model's file must not start its training again."""
     if path := _importing.get():
         raise UserError(f'{path.name} trains when imported. Put that under `if __name__ == "__main__":`.')

@@ -22,19 +22,19 @@ class Spaces(NamedTuple):
     action: Space
     masked: bool = False
 
-    def blank_inputs(self, *shape: int) -> Inputs:
+    def zeros_inputs(self, *shape: int) -> Inputs:
         """Inputs of zeros with these leading axes, in which every action is allowed."""
         return Inputs(
-            observation=blank_observation(self.observation, shape),
+            observation=zeros_observation(self.observation, shape),
             first=np.zeros(shape, bool),
-            previous_action=blank_action(self.action, shape),
+            previous_action=zeros_action(self.action, shape),
             previous_reward=np.zeros(shape, np.float32),
             action_mask=np.ones((*shape, policy_size(self.action)), bool) if self.masked else None,
         )
 
     def check_fits(self, other: "Spaces") -> None:
         """Raise unless an agent that was trained on these spaces can act in `other`."""
-        shapes = [tree.apply(np.shape, each.blank_inputs(1)) for each in (self, other)]
+        shapes = [tree.apply(np.shape, each.zeros_inputs(1)) for each in (self, other)]
         if shapes[0] != shapes[1] or branches(self.action) != branches(other.action):
             raise UserError(f"The agent was trained on {self}, but the environment has {other}. Use the same one.")
 
@@ -88,16 +88,16 @@ def policy_size(action_space: Space) -> int:
     return sum(branches(action_space)) or 2 * width(action_space)
 
 
-def blank_observation(space: Space, shape: tuple[int, ...]) -> Tree:
+def zeros_observation(space: Space, shape: tuple[int, ...]) -> Tree:
     if isinstance(space, Dict):
-        return {key: blank_observation(entry, shape) for key, entry in space.items()}
+        return {key: zeros_observation(entry, shape) for key, entry in space.items()}
     if isinstance(space, Discrete):
         return np.full(shape, space.start, np.float32)
     # Pixels stay uint8, a quarter of the size, until the encoder needs them.
     return np.zeros((*shape, *(space.shape or ())), np.uint8 if space.dtype == np.uint8 else np.float32)
 
 
-def blank_action(space: Space, shape: tuple[int, ...]) -> np.ndarray:
+def zeros_action(space: Space, shape: tuple[int, ...]) -> np.ndarray:
     """Inside parlzoo an action is flat, and discrete choices count from 0."""
     if isinstance(space, Discrete):
         return np.zeros(shape, np.int64)

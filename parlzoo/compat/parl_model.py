@@ -18,7 +18,7 @@ from parlzoo.errors import ModelError
 class ParlModel(Model):
     """A layer with the methods `policy(obs)` and `value(obs)`, as a `Model` with no memory."""
 
-    def __init__(self, model: nn.Layer, its_spaces: spaces.Spaces) -> None:
+    def __init__(self, model: nn.Layer, env_spaces: spaces.Spaces) -> None:
         super().__init__()
         # Its parts are adopted under their own names, with no prefix, so that PARL's saved weights fit.
         self._sub_layers.update(model._sub_layers)
@@ -26,7 +26,7 @@ class ParlModel(Model):
         self._buffers.update(model._buffers)
         self._non_persistable_buffer_names_set.update(model._non_persistable_buffer_names_set)
         self._original = (model,)  # in a tuple, or Paddle would list it as a sublayer too
-        self._continuous = isinstance(its_spaces.action, Box)
+        self._continuous = isinstance(env_spaces.action, Box)
 
     def initial_state(self, batch_size: int) -> Tree:
         return ()
@@ -62,9 +62,9 @@ def is_parl_model(model: Any) -> bool:
     return isinstance(model, nn.Layer) and _has_method(model, "policy") and _has_method(model, "value")
 
 
-def arguments_by_name(factory: Callable[..., Any], its_spaces: spaces.Spaces) -> dict[str, Any]:
+def arguments_by_name(factory: Callable[..., Any], env_spaces: spaces.Spaces) -> dict[str, Any]:
     """The arguments whose names say plainly what they want: PARL has no rule for a model's constructor."""
-    observation, action, _ = its_spaces
+    observation, action, _ = env_spaces
     known: dict[tuple[str, ...], Any] = {
         ("obs_space", "observation_space"): observation,
         ("act_space", "action_space"): action,

@@ -37,11 +37,11 @@ def read_parl_weights(path: Path) -> dict[str, np.ndarray]:
         raise UserError(f"There is no file {path}. Give the path that PARL's agent.save was given.")
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise _RefusedError(f"it is larger than {MAX_BYTES:,} bytes")
+            raise _RejectedError(f"it is larger than {MAX_BYTES:,} bytes")
         return _to_weights(_Reader().read(path.read_bytes()))
     except OSError as error:
         raise UserError(f"{path} can't be read: {error.strerror}. Check its permissions.") from None
-    except _RefusedError as error:
+    except _RejectedError as error:
         cause = str(error)
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
         cause = "it is cut short, damaged or of another format"
@@ -51,7 +51,7 @@ def read_parl_weights(path: Path) -> dict[str, np.ndarray]:
     )
 
 
-class _RefusedError(Exception):
+class _RejectedError(Exception):
     pass
 
 
@@ -73,9 +73,9 @@ class _Reader:
     def read(self, data: bytes) -> Any:
         for count, (instruction, argument, _) in enumerate(pickletools.genops(data)):
             if count == 0 and instruction.name != "PROTO":
-                raise _RefusedError("it is of another format")
+                raise _RejectedError("it is of another format")
             if count > MAX_INSTRUCTIONS:
-                raise _RefusedError("it has too many entries")
+                raise _RejectedError("it has too many entries")
             self._follow(instruction.name, argument)
         return self.stack.pop()
 
@@ -96,7 +96,7 @@ class _Reader:
         elif name in ("SETITEM", "SETITEMS"):
             items = self._take(self.marks.pop() if name == "SETITEMS" else -2)
             if not all(isinstance(key, str) for key in items[::2]):
-                raise _RefusedError("its keys are not names")
+                raise _RejectedError("its keys are not names")
             stack[-1].update(zip(items[::2], items[1::2], strict=True))
         elif name in ("GLOBAL", "STACK_GLOBAL"):
             stack.append(_look_up(argument or " ".join(self._take(-2))))
@@ -106,7 +106,7 @@ class _Reader:
             state = stack.pop()
             stack[-1].state = state
         elif name not in ("PROTO", "FRAME", "STOP"):
-            raise _RefusedError(f"it holds more than arrays by name (the pickle instruction {name})")
+            raise _RejectedError(f"it holds more than arrays by name (the pickle instruction {name})")
 
     def _take(self, start: int) -> tuple:
         taken = tuple(self.stack[start:])
@@ -116,7 +116,7 @@ class _Reader:
 
 def _look_up(name: str) -> _StandIn:
     if name not in _ALLOWED:
-        raise _RefusedError(f"loading it would run {name.replace(' ', '.')[:80]!r}, which was not done")
+        raise _RejectedError(f"loading it would run {name.replace(' ', '.')[:80]!r}, which was not done")
     return _StandIn("function", _ALLOWED[name])
 
 
@@ -130,24 +130,24 @@ def _call(function: _StandIn, arguments: tuple) -> Any:
         return _StandIn("bytes", arguments[0])
     if kind == "dtype" and arguments[0] in _NUMBERS:
         return _StandIn("dtype", arguments[0])
-    raise _RefusedError("it holds something other than arrays of plain numbers")
+    raise _RejectedError("it holds something other than arrays of plain numbers")
 
 
 def _to_weights(saved: Any) -> dict[str, np.ndarray]:
     if not isinstance(saved, dict) or not saved.keys() - {_PADDLE_NAMES}:
-        raise _RefusedError("it holds no arrays by name")
+        raise _RejectedError("it holds no arrays by name")
     weights, total = {}, 0
     for name, entry in saved.items():
         if name == _PADDLE_NAMES:
             continue
         if not isinstance(entry, _StandIn) or entry.kind != "array":
-            raise _RefusedError(f"its entry {name[:80]!r} is not an array")
+            raise _RejectedError(f"its entry {name[:80]!r} is not an array")
         array = _to_array(*entry.state[1:])
         total += array.size * max(array.itemsize, 4)  # many names may share one array in the file
         if total > MAX_BYTES:
-            raise _RefusedError(f"its arrays take more than {MAX_BYTES:,} bytes")
+            raise _RejectedError(f"its arrays take more than {MAX_BYTES:,} bytes")
         if not np.isfinite(array).all():
-            raise _RefusedError(f"{name[:80]!r} holds NaN or infinity")
+            raise _RejectedError(f"{name[:80]!r} holds NaN or infinity")
         weights[name] = array.astype(np.float32 if array.dtype.kind == "f" else array.dtype.name, order="C")
     return weights
 

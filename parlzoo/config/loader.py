@@ -192,8 +192,8 @@ def _check_limits(stream: Any, origin: str) -> None:
 
 def _note_lines(node: Any, key: Key, layer: Layer) -> None:
     if isinstance(node, nodes.ScalarNode) and "kwargs" in key and not node.style and node.value in _TWO_MEANINGS:
-        mend = "Write true, false or null, or put the text in quotes."
-        layer.problems.append(layer.describe(key, f"is {node.value}, which could mean two things. {mend}"))
+        fix = "Write true, false or null, or put the text in quotes."
+        layer.problems.append(layer.describe(key, f"is {node.value}, which could mean two things. {fix}"))
     if isinstance(node, nodes.SequenceNode):
         for index, item in enumerate(node.value):
             _note_lines(item, (*key, index), layer)

@@ -229,5 +229,5 @@ def _env_conflicts(config: EnvConfig, given: Values, env: env_names.EnvName) -> 
         yield ("env", "wrappers"), "can't wrap Atari's C++ environment. Build the game in a FILE.py:FACTORY."
     for key, value in config.kwargs.items():
         if key not in _ATARI_KWARGS or not isinstance(value, int) or not 0 <= value <= 1000:
-            mend = "An Atari game takes full_action_space and use_fire_reset (true or false) and noop_max (0 to 1000)."
-            yield ("env", "kwargs", key), f"is {repr(value)[:60]}, which is not usable. {mend}"
+            fix = "An Atari game takes full_action_space and use_fire_reset (true or false) and noop_max (0 to 1000)."
+            yield ("env", "kwargs", key), f"is {repr(value)[:60]}, which is not usable. {fix}"

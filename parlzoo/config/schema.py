@@ -92,8 +92,8 @@ class AlgorithmConfig(Section):
             reason = f"is {self.length}, but must divide algorithm.rollout_length ({self.rollout_length})"
             found.append(("sequence_length", f"{reason}. Change either."))
         if self.burn_in and (self.burn_in > self.length or self.length == self.rollout_length):
-            mend = "Set sequence_length below rollout_length, and burn_in to no more than sequence_length."
-            found.append(("burn_in", f"replays the end of the sequence before, in the same rollout. {mend}"))
+            fix = "Set sequence_length below rollout_length, and burn_in to no more than sequence_length."
+            found.append(("burn_in", f"replays the end of the sequence before, in the same rollout. {fix}"))
         if self.collect_ahead and self.name != "ppo":
             found.append(("collect_ahead", "is for PPO: IMPALA always does it, and A2C's loss can't. Remove it."))
         return found

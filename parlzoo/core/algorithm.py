@@ -113,9 +113,9 @@ class Algorithm:
                 times = starts + np.arange(config.length + self.lookahead)[:, None]
                 inputs = to_tensors(tree.take(batch.inputs, (times, columns)))
                 rest = tree.take((batch.action, batch.policy, targets), (times[: config.length], columns))
-                action, policy, its_targets = to_tensors(rest)
+                action, policy, target_tensors = to_tensors(rest)
                 state = self._starting_state(batch, starts, columns)
-                yield Minibatch(inputs, state, action, policy, its_targets, to_tensors(np.array(weight, "float32")))
+                yield Minibatch(inputs, state, action, policy, target_tensors, to_tensors(np.array(weight, "float32")))
 
     def get_weights(self) -> Weights:
         return self.model.get_weights()

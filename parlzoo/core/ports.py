@@ -78,7 +78,7 @@ def eager_step(model: Model, inputs: Inputs, state: Tree) -> tuple[Output, Tree]
 
 def random_inputs(spaces: Spaces, rows: int, rng: np.random.Generator) -> Inputs:
     """Inputs that the environment could have given. About one row in ten starts an episode."""
-    blank, sizes = spaces.blank_inputs(rows), branches(spaces.action)
+    blank, sizes = spaces.zeros_inputs(rows), branches(spaces.action)
     first, shape = rng.random(rows) < 0.1, blank.previous_action.shape
     action = (rng.integers(sizes, size=shape) if sizes else rng.normal(size=shape)).astype(blank.previous_action.dtype)
     reward = rng.standard_normal(rows, np.float32)

@@ -33,7 +33,7 @@ def trace_shapes(model: Model, spaces: Spaces) -> list[LayerShapes]:
         with on_device(device_of(model)), paddle.no_grad():
             state = model.initial_state(_ROWS)
             _check_initial_state(model, state)
-            output, new_state = run_model(model, to_tensors(spaces.blank_inputs(_STEPS, _ROWS)), state)
+            output, new_state = run_model(model, to_tensors(spaces.zeros_inputs(_STEPS, _ROWS)), state)
     except UserError:
         raise
     except Exception as error:
@@ -60,7 +60,7 @@ def reads_previous_reward(model: Model, spaces: Spaces) -> bool:
     """Whether a model that works stops working without that input."""
     trace_shapes(model, spaces)
     with on_device(device_of(model)), paddle.no_grad():
-        inputs = to_tensors(spaces.blank_inputs(1, 1)._replace(previous_reward=None))
+        inputs = to_tensors(spaces.zeros_inputs(1, 1)._replace(previous_reward=None))
         try:
             run_model(model, inputs, model.initial_state(1))
         except Exception:
@@ -157,8 +157,8 @@ def _check_initial_state(model: Model, state: Tree) -> None:
         if not isinstance(leaf, Tensor) or list(leaf.shape[:1]) != [_ROWS]:
             raise ModelError(f"initial_state must return tensors [batch_size, ...], but gave {_show_all(state)}.")
     if type(model).forward is Model.forward:
-        own, its_cores = (tree.apply(lambda leaf: leaf.tolist(), s) for s in (state, Model.initial_state(model, _ROWS)))
-        if tree.leaves(own) != tree.leaves(its_cores):
+        own, from_core = (tree.apply(lambda leaf: leaf.tolist(), s) for s in (state, Model.initial_state(model, _ROWS)))
+        if tree.leaves(own) != tree.leaves(from_core):
             raise ModelError("The core starts each episode from its own state. Override initial_state on the core.")
 
 

@@ -15,7 +15,7 @@ from parlzoo.errors import ModelError, summarize
 
 
 @contextlib.contextmanager
-def refusing_branches() -> Iterator[None]:
+def rejecting_branches() -> Iterator[None]:
     """Paddle 3 refuses `if tensor:` while tracing. Paddle 2.6 would silently take it as true."""
 
     def truth(variable: Any) -> bool:
@@ -80,7 +80,7 @@ class Compiled:
 
         def flat(tensors: list[Tensor]) -> list[Tensor]:
             try:
-                with refusing_branches():
+                with rejecting_branches():
                     result = self._function(*tree.fill(form, tensors))
             except Exception as error:
                 traced["error"] = error  # Paddle wraps it in pages of its own

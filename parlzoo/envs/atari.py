@@ -12,7 +12,7 @@ from parlzoo import env_names
 from parlzoo.common.runtime import thread_count
 from parlzoo.common.spaces import Spaces, policy_size
 from parlzoo.config import EnvConfig
-from parlzoo.envs.base import Envs, Scorekeeper, Step, first_step
+from parlzoo.envs.base import Scorekeeper, Step, VecEnv, first_step
 from parlzoo.errors import UserError
 
 FRAME_SKIP = 4
@@ -37,12 +37,12 @@ def emulator_options(config: EnvConfig) -> dict[str, Any]:
     }
 
 
-class AtariEnvs(Envs):
+class AtariVecEnv(VecEnv):
     """The games run on the emulator's own threads from `send` until `receive`."""
 
     def __init__(self, config: EnvConfig, seeds: Sequence[int]) -> None:
         ALEInterface.setLoggerMode(LoggerMode.Error)
-        self.slot_count, self._slots = len(seeds), np.arange(len(seeds))
+        self.num_envs, self._slots = len(seeds), np.arange(len(seeds))
         self._config, self._scorekeeper = config, Scorekeeper(len(seeds))
         threads = min(thread_count(), len(seeds))
         self._emulator = AtariVectorEnv(num_envs=len(seeds), num_threads=threads, **emulator_options(config))
@@ -90,7 +90,7 @@ class AtariEnvs(Envs):
 
     def _next_seen(self) -> np.ndarray:
         """Which frames of each stack show after one more step. A blank frame stays blank as it ages."""
-        return np.column_stack([self._seen[:, 1:], self._rng.random(self.slot_count) >= self._config.flicker])
+        return np.column_stack([self._seen[:, 1:], self._rng.random(self.num_envs) >= self._config.flicker])
 
     def _dim(self, frames: np.ndarray, seen: np.ndarray) -> np.ndarray:
         return frames * seen[:, :, None, None] if self._config.flicker else frames
@@ -106,7 +106,7 @@ class AtariEnv(gymnasium.Env):
     """One game as a Gymnasium environment: the frames that training sees, whole games, true rewards."""
 
     def __init__(self, config: EnvConfig) -> None:
-        self._config, self._envs = config, AtariEnvs(config, [0])
+        self._config, self._envs = config, AtariVecEnv(config, [0])
         self.observation_space, self.action_space, _ = self._envs.spaces
         self._next_game: np.ndarray | None = None  # the emulator starts it as soon as one ends
         self._playing = False
@@ -116,7 +116,7 @@ class AtariEnv(gymnasium.Env):
         observation, self._next_game = self._next_game, None
         if observation is None or seed is not None:
             self._envs.close()
-            self._envs = AtariEnvs(
+            self._envs = AtariVecEnv(
                 self._config, [int(self.np_random.integers(2**31) if seed is None else seed % 2**31)]
             )
             observation = self._envs.receive().observation[0]

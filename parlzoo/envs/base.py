@@ -42,11 +42,11 @@ class Step(NamedTuple):
         return Inputs(self.observation, self.first, previous_action, reward, self.action_mask)
 
 
-class Envs(ABC):
+class VecEnv(ABC):
     """Every slot starts with a `first` step to `receive`, and gives one more for each action it is sent."""
 
     spaces: Spaces
-    slot_count: int
+    num_envs: int
 
     @abstractmethod
     def receive(self) -> Step:
@@ -63,8 +63,8 @@ class Envs(ABC):
 class Scorekeeper:
     """Adds true rewards up into whole games."""
 
-    def __init__(self, slot_count: int) -> None:
-        self._scores, self._lengths = np.zeros(slot_count), np.zeros(slot_count, int)
+    def __init__(self, num_envs: int) -> None:
+        self._scores, self._lengths = np.zeros(num_envs), np.zeros(num_envs, int)
 
     def count(self, slots: np.ndarray, rewards: np.ndarray, ended: np.ndarray) -> list[Episode]:
         self._scores[slots] += rewards

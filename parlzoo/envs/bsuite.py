@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete
 from parlzoo import bsuite_ids
 from parlzoo.common.spaces import Spaces
 from parlzoo.config import EnvConfig
-from parlzoo.envs.base import Envs, Episode, Scorekeeper, Step, first_step
+from parlzoo.envs.base import Episode, Scorekeeper, Step, VecEnv, first_step
 from parlzoo.errors import TrainingError, UserError, summarize
 
 
@@ -33,7 +33,7 @@ class BsuiteEnv(gymnasium.Env):
         return result.observation.ravel(), float(result.reward or 0), result.last(), False, {}
 
 
-class BsuiteEnvs(Envs):
+class BsuiteVecEnv(VecEnv):
     """Every episode terminates: where bsuite has a time limit, the time is in the observation."""
 
     def __init__(self, config: EnvConfig, seeds: Sequence[int]) -> None:
@@ -43,7 +43,7 @@ class BsuiteEnvs(Envs):
                     f"env.{key} would change {config.name}, so its scores would not be bsuite's. "
                     "Remove it, or build on parlzoo.make_env in a FILE.py:FACTORY."
                 )
-        self.slot_count, self._slots, self._scorekeeper = len(seeds), np.arange(len(seeds)), Scorekeeper(len(seeds))
+        self.num_envs, self._slots, self._scorekeeper = len(seeds), np.arange(len(seeds)), Scorekeeper(len(seeds))
         self._envs: list[Any] = []
         for seed in seeds:
             self._envs.append(env := _load(config.name))

@@ -11,15 +11,15 @@ import numpy as np
 from parlzoo.common import spaces, tree
 from parlzoo.common.tree import Tree
 from parlzoo.distributed.heartbeat import Heartbeat, Phase
-from parlzoo.envs.base import Envs, Scorekeeper, Step, first_step
+from parlzoo.envs.base import Scorekeeper, Step, VecEnv, first_step
 from parlzoo.errors import TrainingError, UserError, summarize
 
 View = tuple[Tree, np.ndarray | None]  # an observation and its mask
 
 
-class GymEnvs(Envs):
+class GymVecEnv(VecEnv):
     def __init__(self, make: Callable[[], gymnasium.Env], seeds: Sequence[int], heartbeat: Heartbeat) -> None:
-        self.slot_count, self._scorekeeper, self._heartbeat = len(seeds), Scorekeeper(len(seeds)), heartbeat
+        self.num_envs, self._scorekeeper, self._heartbeat = len(seeds), Scorekeeper(len(seeds)), heartbeat
         self._slots, self._envs = np.arange(len(seeds)), []
         views: list[View] = []
         for seed in seeds:
@@ -72,7 +72,7 @@ class GymEnvs(Envs):
         if not terminated and not truncated:
             view = self._view(observation, info)
             return view, view, reward, False, False
-        final_mask = self.spaces.blank_inputs().action_mask
+        final_mask = self.spaces.zeros_inputs().action_mask
         if final_mask is not None:
             with contextlib.suppress(UserError):  # the last step need not allow any action
                 given = spaces.read_mask(self.spaces.action, observation, info)

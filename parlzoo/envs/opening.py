@@ -17,15 +17,15 @@ from parlzoo.common import sources, spaces
 from parlzoo.config import EnvConfig, layer_from_pairs, resolve
 from parlzoo.distributed.heartbeat import Heartbeat, Phase
 from parlzoo.distributed.worker import Worker, wait
-from parlzoo.envs.atari import AtariEnv, AtariEnvs
-from parlzoo.envs.base import Envs, Step
-from parlzoo.envs.bsuite import BsuiteEnv, BsuiteEnvs
-from parlzoo.envs.gym import GymEnvs
-from parlzoo.envs.unity import UnityEnv, UnityEnvs, open_scene
+from parlzoo.envs.atari import AtariEnv, AtariVecEnv
+from parlzoo.envs.base import Step, VecEnv
+from parlzoo.envs.bsuite import BsuiteEnv, BsuiteVecEnv
+from parlzoo.envs.gym import GymVecEnv
+from parlzoo.envs.unity import UnityEnv, UnityVecEnv, open_scene
 from parlzoo.errors import UserError, summarize
 
 
-class Blueprint(NamedTuple):
+class EnvSpec(NamedTuple):
     """All that a fresh process needs to make an environment."""
 
     config: EnvConfig
@@ -34,7 +34,7 @@ class Blueprint(NamedTuple):
     step_limit: int | None = None  # a last resort, on top of the environment's own limit
 
     @classmethod
-    def of(cls, config: EnvConfig, factory: Callable[..., Any] | None = None) -> "Blueprint":
+    def of(cls, config: EnvConfig, factory: Callable[..., Any] | None = None) -> "EnvSpec":
         name = config.name
         if factory is None and env_names.parse(name).rom:
             return cls(config, None)
@@ -95,7 +95,7 @@ def make_env(config: EnvConfig | dict[str, Any] | str) -> gymnasium.Env:
     if not isinstance(config, EnvConfig):
         values = {"name": config} if isinstance(config, str) else config
         config = resolve([layer_from_pairs("make_env", {"env": values, "actors.count": 0})]).env
-    return Blueprint.of(config).make()
+    return EnvSpec.of(config).make()
 
 
 def seeds_for(count: int, *key: int) -> list[int]:
@@ -103,39 +103,39 @@ def seeds_for(count: int, *key: int) -> list[int]:
     return (np.random.SeedSequence([len(key), *key]).generate_state(count) >> 1).tolist()
 
 
-def open_envs(blueprint: Blueprint, seeds: Sequence[int], heartbeat: Heartbeat | None = None) -> Envs:
+def open_envs(env_spec: EnvSpec, seeds: Sequence[int], heartbeat: Heartbeat | None = None) -> VecEnv:
     """One slot for each seed, in this process."""
-    if blueprint.is_atari:
-        return AtariEnvs(blueprint.config, seeds)
-    if blueprint.is_bsuite:
-        return BsuiteEnvs(blueprint.config, seeds)
-    if blueprint.is_unity:
-        limit = blueprint.config.max_episode_steps or blueprint.step_limit
-        return UnityEnvs(open_scene(blueprint.config, seeds[0], heartbeat), len(seeds), limit)
+    if env_spec.is_atari:
+        return AtariVecEnv(env_spec.config, seeds)
+    if env_spec.is_bsuite:
+        return BsuiteVecEnv(env_spec.config, seeds)
+    if env_spec.is_unity:
+        limit = env_spec.config.max_episode_steps or env_spec.step_limit
+        return UnityVecEnv(open_scene(env_spec.config, seeds[0], heartbeat), len(seeds), limit)
     if heartbeat is not None:  # in a worker, whose global generators are ours: some environments draw from them
         random.seed(seeds[0])
         np.random.seed(seeds[0])
-    return GymEnvs(blueprint.make, seeds, heartbeat or Heartbeat())
+    return GymVecEnv(env_spec.make, seeds, heartbeat or Heartbeat())
 
 
-def open_watched(blueprint: Blueprint, seeds: Sequence[int], in_worker: bool = True) -> Envs:
+def open_watched(env_spec: EnvSpec, seeds: Sequence[int], in_worker: bool = True) -> VecEnv:
     """Like `open_envs`, but code that could hang or crash runs in a worker, under the time-outs."""
-    built_in = blueprint.config.name in env_names.BUILT_IN and not blueprint.wrappers
-    trusted = built_in or blueprint.is_atari or blueprint.is_bsuite or blueprint.is_unity  # it watches its own
-    return _InWorker(blueprint, seeds) if in_worker and not trusted else open_envs(blueprint, seeds)
+    built_in = env_spec.config.name in env_names.BUILT_IN and not env_spec.wrappers
+    trusted = built_in or env_spec.is_atari or env_spec.is_bsuite or env_spec.is_unity  # it watches its own
+    return _InWorker(env_spec, seeds) if in_worker and not trusted else open_envs(env_spec, seeds)
 
 
-def read_spaces(blueprint: Blueprint, in_worker: bool = True) -> spaces.Spaces:
+def read_spaces(env_spec: EnvSpec, in_worker: bool = True) -> spaces.Spaces:
     """Start one environment, to learn its spaces and that it works."""
-    with contextlib.closing(open_watched(blueprint, [0], in_worker)) as envs:
+    with contextlib.closing(open_watched(env_spec, [0], in_worker)) as envs:
         return envs.spaces
 
 
-class _InWorker(Envs):
-    def __init__(self, blueprint: Blueprint, seeds: Sequence[int]) -> None:
-        self.slot_count, self._worker = len(seeds), Worker("The environment's worker", blueprint.timeouts)
+class _InWorker(VecEnv):
+    def __init__(self, env_spec: EnvSpec, seeds: Sequence[int]) -> None:
+        self.num_envs, self._worker = len(seeds), Worker("The environment's worker", env_spec.timeouts)
         try:
-            self._worker.host(open_envs, blueprint, seeds)
+            self._worker.host(open_envs, env_spec, seeds)
             wait([self._worker])
             self.spaces = self._worker.call("__getattribute__", "spaces")
         except BaseException:

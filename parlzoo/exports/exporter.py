@@ -65,10 +65,10 @@ def export_agent(
         )
         write_manifest(draft, manifest)
         try:
-            player = ExportedAgent(draft)
+            exported = ExportedAgent(draft)
         except UserError as error:
             raise ModelError(f"{error} Use other ops in the model, or the other format.") from None
-        manifest.parity = check_parity(model, player)
+        manifest.parity = check_parity(model, exported)
         write_manifest(draft, manifest)
         _publish([draft / name for name in (*manifest.sha256, MANIFEST)], out)
     return out

@@ -12,7 +12,7 @@ from parlzoo.common.spaces import Spaces, branches
 from parlzoo.config import EnvConfig
 from parlzoo.distributed.heartbeat import Heartbeat, Phase
 from parlzoo.distributed.worker import Worker, wait
-from parlzoo.envs import Blueprint
+from parlzoo.envs import EnvSpec
 from parlzoo.envs.atari import emulator_options
 from parlzoo.errors import TrainingError, UserError
 
@@ -35,9 +35,9 @@ def action_meanings(config: EnvConfig | None, spaces: Spaces) -> list[str] | Non
     if _is_atari(config):
         return atari_meanings(config)
     try:
-        blueprint = Blueprint.of(config)
-        with contextlib.closing(Worker("The environment's worker", blueprint.timeouts)) as worker:
-            worker.host(_ask, blueprint)
+        env_spec = EnvSpec.of(config)
+        with contextlib.closing(Worker("The environment's worker", env_spec.timeouts)) as worker:
+            worker.host(_ask, env_spec)
             wait([worker])
             return worker.call("copy") or None
     except (UserError, TrainingError):
@@ -62,8 +62,8 @@ def gym_meanings(env: gymnasium.Env) -> list[str]:
     return names if len(names) == sum(branches(env.action_space)) else []
 
 
-def _ask(blueprint: Blueprint, heartbeat: Heartbeat) -> list[str]:
-    with heartbeat.during(Phase.STARTING), contextlib.closing(blueprint.make()) as env:
+def _ask(env_spec: EnvSpec, heartbeat: Heartbeat) -> list[str]:
+    with heartbeat.during(Phase.STARTING), contextlib.closing(env_spec.make()) as env:
         return gym_meanings(env)
 
 

@@ -14,20 +14,20 @@ BATCH_SIZES = [1, 7]
 TOLERANCE = 1e-4
 
 
-def check_parity(model: Model, player: ExportedAgent) -> Parity:
+def check_parity(model: Model, exported: ExportedAgent) -> Parity:
     """Raises `ModelError` unless the two agree at each step of random episodes."""
     rng = np.random.default_rng(0)
-    largest = {port.name: 0.0 for port in player.manifest.outputs}
+    largest = {port.name: 0.0 for port in exported.manifest.outputs}
     # The value is in reward units, and so is its rounding.
     scales = [x.item() for name, x in model.get_weights().items() if name.endswith("value_scale")]
     units = {"value": max([1.0, *scales])}
     for rows in BATCH_SIZES:
         state = fresh_state(model, rows)
         for _ in range(STEPS):
-            inputs = random_inputs(player.spaces, rows, rng)
+            inputs = random_inputs(exported.spaces, rows, rng)
             try:
                 # Both start each step from one state: a chaotic memory would blow mere rounding up.
-                actual = tree.leaves(player.step(inputs, tree.leaves(state)))
+                actual = tree.leaves(exported.step(inputs, tree.leaves(state)))
             except Exception as error:
                 raise ModelError(
                     f"The export fails on a batch of {rows}. {summarize(error)}\n"

@@ -31,12 +31,12 @@ def restore(source: Path, model: Source | None, device: str, seed: int) -> tuple
     if config.agent.source:
         message = "This run was trained with the agent %s. Only its model is loaded, so it may act otherwise."
         logging.getLogger("parlzoo").warning(message, config.agent.source)
-    recipe = AgentSpec(
+    agent_spec = AgentSpec(
         config, spaces, anchor(model, Path()) if isinstance(model, str) else model or config.model.source
     )
     device = choose_device(device)
     try:
-        agent = recipe.build_agent(device, seed)
+        agent = agent_spec.build_agent(device, seed)
     except UserError as error:
         if model or isinstance(error, ModelError):
             raise

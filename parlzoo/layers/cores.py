@@ -165,9 +165,9 @@ class Stack(nn.Sequential):
 
     def forward(self, features: Tensor, inputs: Inputs, state: Tree) -> tuple[Tensor, Tree]:
         states = []
-        for core, its_state in zip(self.children(), state, strict=True):
-            features, its_state = unroll(core, features, inputs, its_state)
-            states.append(its_state)
+        for core, core_state in zip(self.children(), state, strict=True):
+            features, core_state = unroll(core, features, inputs, core_state)
+            states.append(core_state)
         return features, tuple(states)
 
 
@@ -180,8 +180,8 @@ def initial_state(core: nn.Layer, batch_size: int) -> Tree:
         return tuple(paddle.zeros([batch_size, size]) for size in sizes)
     name = type(core).__name__
     if isinstance(core, nn.LSTM | nn.GRU | nn.SimpleRNN | nn.RNN | nn.Sequential):
-        mend = "Stack(...)" if isinstance(core, nn.Sequential) else "LSTM or GRU, or a Paddle RNN cell"
-        raise ModelError(f"paddle.nn.{name} can't clear its state when an episode starts. Use parlzoo.layers.{mend}.")
+        fix = "Stack(...)" if isinstance(core, nn.Sequential) else "LSTM or GRU, or a Paddle RNN cell"
+        raise ModelError(f"paddle.nn.{name} can't clear its state when an episode starts. Use parlzoo.layers.{fix}.")
     try:
         return _zeros(core.state_shape, batch_size)
     except (AttributeError, NotImplementedError):

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 
 from parlzoo.common import sources, statistics
 from parlzoo.reports.groups import Cell, Group, bucket, natural
-from parlzoo.training.stats import RECENT_GAMES
+from parlzoo.training.stats import RECENT_EPISODES
 
 _POINTS = 300
 _MAX_NAMED = 40  # agents in a legend
@@ -97,7 +97,7 @@ def draw(title: str, labels: list[str], cells: list[tuple[int, Cell]]) -> Figure
     what = "mean, 95% interval and each seed" if envs == 1 else f"a line for each of {envs} ids"
     name = textwrap.shorten(_drawable(title), 400)
     heading = axes.set_title(f"{name if len(name) <= 44 else name[:43] + '…'}: {what}", loc="left", y=1, fontsize=11)
-    axes.set(xlabel="Agent steps", ylabel=f"Score, last {RECENT_GAMES} training games", xlim=(0, None))
+    axes.set(xlabel="Agent steps", ylabel=f"Score, last {RECENT_EPISODES} training games", xlim=(0, None))
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)

@@ -18,7 +18,7 @@ from parlzoo.config import Config, read_file
 from parlzoo.config.loader import MAX_BYTES
 from parlzoo.errors import UserError
 from parlzoo.runs import Run, checkpoints, folder
-from parlzoo.training.stats import RECENT_GAMES
+from parlzoo.training.stats import RECENT_EPISODES
 
 MAX_DEPTH = 4
 EVALUATION, TRAINING = "final evaluation", "last training games"
@@ -155,7 +155,9 @@ def _score(last: dict[str, float], config: Config, finished: bool) -> Score | No
     if finished and "eval/return" in last:
         return Score(float(last["eval/return"]), EVALUATION, config.run.eval_episodes)
     if _CURVE in last:
-        return Score(float(last[_CURVE]), TRAINING, int(min(last.get("episode/count", RECENT_GAMES), RECENT_GAMES)))
+        return Score(
+            float(last[_CURVE]), TRAINING, int(min(last.get("episode/count", RECENT_EPISODES), RECENT_EPISODES))
+        )
     return None
 
 

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from parlzoo.common.statistics import RESAMPLES
 from parlzoo.reports.groups import bucket, natural
 from parlzoo.reports.tables import Row
-from parlzoo.training.stats import RECENT_GAMES
+from parlzoo.training.stats import RECENT_EPISODES
 
 # An underscore inside a word, as in most config keys, is no markup. The colon and the dot would start a link.
 _MARKUP = re.compile(r"[\\`*\[\]|#~${}@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
@@ -25,7 +25,7 @@ _HEADINGS = {
 }
 _PROTOCOL = f"""\
 A run's score is the mean of its final evaluation: whole games with true rewards, played by the last weights with
-sampled actions. A run that has none is scored by its last {RECENT_GAMES} training games. The best checkpoint is never
+sampled actions. A run that has none is scored by its last {RECENT_EPISODES} training games. The best checkpoint is never
 used. Only finished runs count, and each seed once. Steps are agent steps."""
 _RESULTS = "The mean over seeds, with Student's t interval."
 _ATARI = f"""\

@@ -7,7 +7,7 @@ from parlzoo.core import Batch
 from parlzoo.core.model import Weights
 from parlzoo.distributed.heartbeat import Heartbeat
 from parlzoo.distributed.shared_memory import SharedTree
-from parlzoo.envs import Blueprint, Episode, open_envs
+from parlzoo.envs import EnvSpec, Episode, open_envs
 from parlzoo.factory import AgentSpec
 from parlzoo.rollout.async_collector import collector_for
 
@@ -21,18 +21,18 @@ class Rollout(NamedTuple):
 class Actor:
     def __init__(
         self,
-        recipe: AgentSpec,
-        blueprint: Blueprint,
+        agent_spec: AgentSpec,
+        env_spec: EnvSpec,
         device: str,
         seeds: list[int],
         threads: int,
         shared: SharedTree | None,
         heartbeat: Heartbeat | None,
     ) -> None:
-        self._agent, self._threads, self._shared = recipe.build_agent(device, seeds[0]), threads, shared
+        self._agent, self._threads, self._shared = agent_spec.build_agent(device, seeds[0]), threads, shared
         algorithm = self._agent.algorithm
         with using_threads(threads):
-            self._envs = open_envs(blueprint, seeds[1:], heartbeat)
+            self._envs = open_envs(env_spec, seeds[1:], heartbeat)
         self._collector = collector_for(
             self._envs, self._agent, algorithm.config.rollout_length, algorithm.state_stride
         )

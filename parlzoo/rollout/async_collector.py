@@ -10,13 +10,13 @@ from parlzoo.common import tree
 from parlzoo.common.base_agent import BaseAgent
 from parlzoo.common.types import Inputs
 from parlzoo.core import Batch
-from parlzoo.envs import Envs, Episode, Step
-from parlzoo.envs.unity import UnityEnvs
-from parlzoo.rollout.collector import Collector, blank_batch
+from parlzoo.envs import Episode, Step, VecEnv
+from parlzoo.envs.unity import UnityVecEnv
+from parlzoo.rollout.collector import Collector, empty_batch
 
 
-def collector_for(envs: Envs, player: BaseAgent, steps: int, state_stride: int | None = None) -> Collector:
-    return (AsyncCollector if isinstance(envs, UnityEnvs) else Collector)(envs, player, steps, state_stride)
+def collector_for(envs: VecEnv, agent: BaseAgent, steps: int, state_stride: int | None = None) -> Collector:
+    return (AsyncCollector if isinstance(envs, UnityVecEnv) else Collector)(envs, agent, steps, state_stride)
 
 
 class AsyncCollector(Collector):
@@ -27,12 +27,12 @@ class AsyncCollector(Collector):
     """
 
     def _open(self) -> None:
-        self._columns, self._times = self._blank(0), np.zeros(0, int)  # the one that each slot is filling
+        self._columns, self._times = self._empty(0), np.zeros(0, int)  # the one that each slot is filling
         self._full: deque[Batch] = deque()
-        self._fresh, self._warned = tree.take(self.player.initial_state(1), 0), False
+        self._fresh, self._warned = tree.take(self.agent.initial_state(1), 0), False
 
     def collect(self, batch: Batch | None = None) -> tuple[Batch, list[Episode]]:
-        count, started = self.envs.slot_count, time.perf_counter()
+        count, started = self.envs.num_envs, time.perf_counter()
         episodes: list[Episode] = []
         self.seconds["emulator"] = 0.0
         while len(self._full) < count:
@@ -41,7 +41,7 @@ class AsyncCollector(Collector):
             step = self._timed(self.envs.receive)
             episodes += step.episodes
             self._waiting.append((step.slots, self._take(step)))
-        batch = self._blank(count) if batch is None else batch
+        batch = self._empty(count) if batch is None else batch
         for index in range(count):
             tree.put(batch, (slice(None), index), self._full.popleft())
         if len(self._full) > count and not self._warned:
@@ -75,7 +75,7 @@ class AsyncCollector(Collector):
         inputs, times = step.inputs(columns.action[times, slots]), times + ~void
         tree.put(columns.inputs, (times, slots), inputs)
         if (full := times == self.steps).any():
-            columns.value[self.steps, slots[full]] = self.player.value(tree.take(inputs, full), slots[full])
+            columns.value[self.steps, slots[full]] = self.agent.value(tree.take(inputs, full), slots[full])
             self._full += [tree.apply(np.copy, tree.take(columns, (slice(None), slot))) for slot in slots[full]]
             times[full] = 0
             tree.put(columns.inputs, (0, slots[full]), tree.take(inputs, full))
@@ -84,8 +84,8 @@ class AsyncCollector(Collector):
 
     def _grow(self, count: int) -> None:
         if (more := count - len(self._times)) > 0:
-            self._columns = tree.apply(lambda *parts: np.concatenate(parts, 1), self._columns, self._blank(more))
+            self._columns = tree.apply(lambda *parts: np.concatenate(parts, 1), self._columns, self._empty(more))
             self._times = np.append(self._times, np.zeros(more, int))
 
-    def _blank(self, count: int) -> Batch:
-        return blank_batch(self.envs.spaces, self.player.initial_state(1), self.steps, count, self.state_stride)
+    def _empty(self, count: int) -> Batch:
+        return empty_batch(self.envs.spaces, self.agent.initial_state(1), self.steps, count, self.state_stride)

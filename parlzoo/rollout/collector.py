@@ -11,17 +11,17 @@ from parlzoo.common.base_agent import BaseAgent
 from parlzoo.common.tree import Tree
 from parlzoo.common.types import Inputs
 from parlzoo.core import Batch
-from parlzoo.envs import Envs, Episode, Step
+from parlzoo.envs import Episode, Step, VecEnv
 
 
-def blank_batch(its_spaces: spaces.Spaces, state: Tree, steps: int, slots: int, state_stride: int) -> Batch:
+def empty_batch(env_spaces: spaces.Spaces, state: Tree, steps: int, slots: int, state_stride: int) -> Batch:
     """`state` is the memory of any number of slots, and gives only the shapes."""
     shape = (steps, slots)
     return Batch(
-        inputs=its_spaces.blank_inputs(steps + 1, slots),
+        inputs=env_spaces.zeros_inputs(steps + 1, slots),
         state=tree.apply(lambda leaf: np.zeros((steps // state_stride, slots, *leaf.shape[1:]), leaf.dtype), state),
-        action=spaces.blank_action(its_spaces.action, shape),
-        policy=np.zeros((*shape, spaces.policy_size(its_spaces.action)), np.float32),
+        action=spaces.zeros_action(env_spaces.action, shape),
+        policy=np.zeros((*shape, spaces.policy_size(env_spaces.action)), np.float32),
         value=np.zeros((steps + 1, slots), np.float32),
         reward=np.zeros(shape, np.float32),
         terminated=np.zeros(shape, bool),
@@ -33,23 +33,23 @@ def blank_batch(its_spaces: spaces.Spaces, state: Tree, steps: int, slots: int, 
 class Collector:
     """Each slot has its own place in the rollout, so slots may report in any order and any grouping."""
 
-    def __init__(self, envs: Envs, player: BaseAgent, steps: int, state_stride: int | None = None) -> None:
-        self.envs, self.player, self.steps, self.state_stride = envs, player, steps, state_stride or steps
+    def __init__(self, envs: VecEnv, agent: BaseAgent, steps: int, state_stride: int | None = None) -> None:
+        self.envs, self.agent, self.steps, self.state_stride = envs, agent, steps, state_stride or steps
         self.seconds = {"emulator": 0.0, "acting": 0.0}  # spent on the last rollout
         self._waiting: list[tuple[np.ndarray, Inputs]] = []  # slots, and what they will act on next
         self._open()
 
     def _open(self) -> None:
         envs = self.envs
-        while sum(len(slots) for slots, _ in self._waiting) < envs.slot_count:
+        while sum(len(slots) for slots, _ in self._waiting) < envs.num_envs:
             step = envs.receive()
-            self._waiting.append((step.slots, step.inputs(spaces.blank_action(envs.spaces.action, step.slots.shape))))
+            self._waiting.append((step.slots, step.inputs(spaces.zeros_action(envs.spaces.action, step.slots.shape))))
 
     def collect(self, batch: Batch | None = None) -> tuple[Batch, list[Episode]]:
         """The next rollout, written into `batch` if there is one, and the games that ended in it."""
-        count, started = self.envs.slot_count, time.perf_counter()
+        count, started = self.envs.num_envs, time.perf_counter()
         if batch is None:
-            batch = blank_batch(self.envs.spaces, self.player.initial_state(1), self.steps, count, self.state_stride)
+            batch = empty_batch(self.envs.spaces, self.agent.initial_state(1), self.steps, count, self.state_stride)
         times, episodes = np.zeros(count, int), []
         self.seconds["emulator"] = 0.0
         starting, self._waiting = self._waiting, []
@@ -72,7 +72,7 @@ class Collector:
         if full.any():
             waiting = (slots[full], tree.take(inputs, full))
             self._waiting.append(waiting)
-            batch.value[self.steps, slots[full]] = self.player.value(waiting[1], waiting[0])
+            batch.value[self.steps, slots[full]] = self.agent.value(waiting[1], waiting[0])
             times, slots, inputs = tree.take((times, slots, inputs), ~full)
         if len(slots):
             self._act(batch, times, slots, inputs)
@@ -80,8 +80,8 @@ class Collector:
     def _act(self, batch: Batch, times: np.ndarray, slots: np.ndarray, inputs: Inputs) -> None:
         due = times % self.state_stride == 0
         if due.any():
-            tree.put(batch.state, (times[due] // self.state_stride, slots[due]), self.player.state(slots[due]))
-        decision = self.player.sample(inputs, slots)
+            tree.put(batch.state, (times[due] // self.state_stride, slots[due]), self.agent.state(slots[due]))
+        decision = self.agent.sample(inputs, slots)
         self._timed(self.envs.send, slots, decision.action)
         batch.action[times, slots], batch.policy[times, slots], batch.value[times, slots] = decision
 
@@ -94,7 +94,7 @@ class Collector:
             last = Inputs(
                 step.final_observation, np.zeros_like(step.first), batch.action[where], step.reward, step.final_mask
             )
-            batch.final_value[where] = np.where(step.truncated, self.player.value(last, step.slots), 0)
+            batch.final_value[where] = np.where(step.truncated, self.agent.value(last, step.slots), 0)
 
     def _timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
         started = time.perf_counter()

@@ -19,11 +19,11 @@ from parlzoo.core.model import Weights
 from parlzoo.distributed.ray import Cluster, RemoteWorker, connect
 from parlzoo.distributed.shared_memory import SharedTree
 from parlzoo.distributed.worker import AnyWorker, Worker, WorkerDiedError, close_all, wait
-from parlzoo.envs import Blueprint, Episode, seeds_for
+from parlzoo.envs import EnvSpec, Episode, seeds_for
 from parlzoo.errors import TrainingError
 from parlzoo.factory import AgentSpec
 from parlzoo.rollout.actor import Actor, Rollout
-from parlzoo.rollout.collector import blank_batch
+from parlzoo.rollout.collector import empty_batch
 
 MAX_RESTARTS = 5  # for each actor
 TRAINING_SEEDS = 0  # keeps them apart from evaluation's
@@ -40,9 +40,9 @@ class Experience(NamedTuple):
 class ActorPool:
     """With `actors.count: 0` the one actor lives in this process. Where an actor lives changes none of its results."""
 
-    def __init__(self, recipe: AgentSpec, blueprint: Blueprint, agent: Agent) -> None:
-        config = recipe.config
-        self._recipe, self._blueprint, self._agent, self._settings = recipe, blueprint, agent, config.actors
+    def __init__(self, agent_spec: AgentSpec, env_spec: EnvSpec, agent: Agent) -> None:
+        config = agent_spec.config
+        self._agent_spec, self._env_spec, self._agent, self._settings = agent_spec, env_spec, agent, config.actors
         self._count = config.actors.count or 1
         self._slots = config.env.num_envs // self._count
         self._inbox: queue.Queue = queue.Queue()
@@ -62,11 +62,14 @@ class ActorPool:
             self._local = Actor(*self._arguments(0), None)
             return
         if self._settings.backend == "ray":
-            self._cluster = self._stack.enter_context(connect([self._recipe.config], self._count))
+            self._cluster = self._stack.enter_context(connect([self._agent_spec.config], self._count))
         else:
             algorithm, state = self._agent.algorithm, self._agent.initial_state(1)
             steps, stride = algorithm.config.rollout_length, algorithm.state_stride
-            example = (self._agent.get_weights(), blank_batch(self._recipe.spaces, state, steps, self._slots, stride))
+            example = (
+                self._agent.get_weights(),
+                empty_batch(self._agent_spec.spaces, state, steps, self._slots, stride),
+            )
             self._shared = [SharedTree(example) for _ in range(self._count)]
         for index in range(self._count):
             self._workers.append(self._spawn(index))
@@ -120,17 +123,17 @@ class ActorPool:
             _log.warning("Actor %d fell %d updates behind. Rollouts past actors.max_lag are dropped.", index, lag)
         self._warned = True
 
-    def _arguments(self, index: int) -> tuple[AgentSpec, Blueprint, str, list[int], int, SharedTree | None]:
+    def _arguments(self, index: int) -> tuple[AgentSpec, EnvSpec, str, list[int], int, SharedTree | None]:
         algorithm = self._agent.algorithm
         # A resumed run and a restarted actor play new games.
-        key = (TRAINING_SEEDS, self._recipe.config.seed, algorithm.steps, index, self._restarts[index])
+        key = (TRAINING_SEEDS, self._agent_spec.config.seed, algorithm.steps, index, self._restarts[index])
         device = "cpu" if self._cluster else algorithm.device
         threads = 1 if self._cluster and not self._cluster.embedded else thread_count() // self._count
         shared = self._shared[index] if self._shared else None
-        return self._recipe, self._blueprint, device, seeds_for(1 + self._slots, *key), threads, shared
+        return self._agent_spec, self._env_spec, device, seeds_for(1 + self._slots, *key), threads, shared
 
     def _spawn(self, index: int) -> AnyWorker:
-        place = (f"Actor {index}", self._blueprint.timeouts, self._inbox)
+        place = (f"Actor {index}", self._env_spec.timeouts, self._inbox)
         worker: AnyWorker
         if self._cluster:
             # A replacement reserves no CPU, so that the run goes on even if the nodes that are left are full.

@@ -32,7 +32,7 @@ def all_in(run: Path) -> list[Path]:
     return sorted((path for path in (run / FOLDER).glob("step-*") if _NAME.fullmatch(path.name)), key=step_of)
 
 
-def newest_whole(run: Path, parts: Sequence[str] = PARTS) -> Path | None:
+def newest_intact(run: Path, parts: Sequence[str] = PARTS) -> Path | None:
     """The newest checkpoint that passes its checksums, or None if the run has none at all."""
     found = all_in(run)
     for checkpoint in reversed(found):
@@ -49,7 +49,7 @@ def newest_whole(run: Path, parts: Sequence[str] = PARTS) -> Path | None:
     return None
 
 
-def best_whole(run: Path) -> tuple[float | None, int | None]:
+def best_intact(run: Path) -> tuple[float | None, int | None]:
     """The best score among the whole checkpoints, and the first step that has it."""
     scores = {}
     for checkpoint in all_in(run):
@@ -69,9 +69,9 @@ def find_checkpoint(source: Path) -> Path:
             return agent
         raise UserError(
             f"There is nothing at {source}. Give the folder of a run, a checkpoint or an export, or a zoo agent's "
-            f"name.{zoo_names.hint(str(source))}"
+            f"name.{catalogue.hint(str(source))}"
         )
-    checkpoint = newest_whole(source, ["weights"])
+    checkpoint = newest_intact(source, ["weights"])
     if checkpoint is None:
         raise UserError(f"{source} holds no checkpoint. Give the folder of a run or of a checkpoint.")
     return checkpoint

@@ -59,7 +59,7 @@ class Run:
     @property
     def best_checkpoint(self) -> Path:
         """The whole checkpoint with the best score, or the newest if no game has ended."""
-        _, step = checkpoints.best_whole(self.path)
+        _, step = checkpoints.best_intact(self.path)
         return self.checkpoint if step is None else checkpoints.path_for(self.path, step)
 
 

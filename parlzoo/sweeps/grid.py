@@ -104,17 +104,17 @@ class Grid:
 
     @classmethod
     def load(cls, runs_dir: Path, prefix: str | None) -> "Grid":
-        file, mend = _file(runs_dir, prefix), "Give the sweep's flags again, with --resume."
+        file, fix = _file(runs_dir, prefix), "Give the sweep's flags again, with --resume."
         try:
             record = json.loads(file.read_bytes())
             if record.pop("format_version") > FORMAT_VERSION:
-                raise UserError(f"{file} was written by a newer parlzoo. Upgrade it. Or: {mend}")
+                raise UserError(f"{file} was written by a newer parlzoo. Upgrade it. Or: {fix}")
             layers = [Layer(each["origin"], each["values"], Path(each["folder"])) for each in record["layers"]]
             return cls(**{**record, "layers": layers})
         except FileNotFoundError:
             raise UserError(f"There is no sweep to resume: {file} is missing. Check --runs-dir and --run-id.") from None
         except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError):
-            raise UserError(f"{file} is damaged. {mend}") from None
+            raise UserError(f"{file} is damaged. {fix}") from None
 
 
 def parse_seeds(text: str) -> list[int]:

@@ -83,12 +83,12 @@ def _is_done(run: Run, layers: list[Layer]) -> bool:
         before, steps = resolve([saved]), resolve([saved, *layers]).steps
     except UserError:  # its own job will say what is wrong with it
         return False
-    _refuse_other_recipe(run, before, layers)
+    _reject_other_recipe(run, before, layers)
     # Not config.yaml's steps, which are raised before the run has done them.
     return run.finished and steps <= storage.read_record(checkpoints.all_in(run.path)[-1])["config"]["steps"]
 
 
-def _refuse_other_recipe(run: Run, before: Config, layers: list[Layer]) -> None:
+def _reject_other_recipe(run: Run, before: Config, layers: list[Layer]) -> None:
     """Hold the run against a new one, so that a setting that is now left out shows too."""
     if behavior := before.env.kwargs.get("behavior") if env_names.is_unity(before.env.name) else None:
         layers = [*layers, layer_from_pairs("the scene", {"env.kwargs.behavior": behavior})]

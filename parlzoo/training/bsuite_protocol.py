@@ -25,13 +25,13 @@ def refuse_random_play(config: Config, model: "Model") -> None:
 
     if episode_limit(config) is None:
         return
-    mends = ["set algorithm.scale_values to false"] if config.algorithm.scale_values else []
+    fixes = ["set algorithm.scale_values to false"] if config.algorithm.scale_values else []
     if any(isinstance(layer, Normalize) for layer in model.sublayers()):
-        mends.append("take Normalize out of the model" if config.model.source else "set model.normalize to false")
-    if mends:
+        fixes.append("take Normalize out of the model" if config.model.source else "set model.normalize to false")
+    if fixes:
         raise ConfigError(
             "Normalising and value scaling are fitted to random play before training, but bsuite allows no "
-            f"experience beyond its episodes. For {config.env.name}, {' and '.join(mends)}."
+            f"experience beyond its episodes. For {config.env.name}, {' and '.join(fixes)}."
         )
 
 

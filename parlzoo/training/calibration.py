@@ -13,7 +13,7 @@ from parlzoo.common.types import Inputs, Output
 from parlzoo.core import Agent
 from parlzoo.core.model import run_model
 from parlzoo.core.tensors import on_device, to_tensors
-from parlzoo.envs import Blueprint, open_watched, seeds_for
+from parlzoo.envs import EnvSpec, open_watched, seeds_for
 from parlzoo.layers import ActorCritic, Normalize
 from parlzoo.layers.distributions import MASKED_LOGIT
 from parlzoo.rollout.async_collector import collector_for
@@ -49,7 +49,7 @@ class _Moments:
         self.variance = (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
 
 
-def fit_to_random_play(agent: Agent, blueprint: Blueprint, seed: int, in_worker: bool) -> None:
+def calibrate(agent: Agent, env_spec: EnvSpec, seed: int, in_worker: bool) -> None:
     algorithm, model = agent.algorithm, agent.algorithm.model
     normalizers = {layer: _Moments() for layer in model.sublayers() if isinstance(layer, Normalize)}
     heads = [layer for layer in model.sublayers() if isinstance(layer, ActorCritic) and algorithm.config.scale_values]
@@ -57,7 +57,7 @@ def fit_to_random_play(agent: Agent, blueprint: Blueprint, seed: int, in_worker:
         return
     outcomes: list[Any] = []
     with contextlib.ExitStack() as stack:
-        envs = open_watched(blueprint, seeds_for(_SLOTS, _RANDOM_PLAY, seed), in_worker)
+        envs = open_watched(env_spec, seeds_for(_SLOTS, _RANDOM_PLAY, seed), in_worker)
         stack.callback(envs.close)
         for layer, moments in normalizers.items():
             stack.callback(layer.register_forward_pre_hook(moments).remove)

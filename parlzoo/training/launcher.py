@@ -16,7 +16,7 @@ from parlzoo.common.runtime import require_paddle, thread_count
 from parlzoo.common.sources import Source
 from parlzoo.compat.parl_weights import read_parl_weights
 from parlzoo.config import ALGORITHMS, Config, Layer, layer_from_pairs, read_file, resolve
-from parlzoo.envs import Blueprint
+from parlzoo.envs import EnvSpec
 from parlzoo.envs.unity import one_play
 from parlzoo.errors import ModelError, UserError
 from parlzoo.runs import Run, checkpoints, find_checkpoint, folder
@@ -24,7 +24,7 @@ from parlzoo.training import initial_weights
 from parlzoo.training.bsuite_protocol import is_over, refuse_random_play
 from parlzoo.training.callbacks import Callback
 from parlzoo.training.interrupts import Interrupts
-from parlzoo.training.preflight import plan, refuse_changes
+from parlzoo.training.preflight import plan, reject_changes
 from parlzoo.training.progress import ProgressDisplay
 from parlzoo.training.stats import Progress
 
@@ -113,24 +113,24 @@ class Request:
         pairs = {keys.get(k, k): sources.describe(v) if callable(v) else v for k, v in flags.items() if v is not None}
         self.layers.append(layer_from_pairs(origin, pairs))
 
-    def prepare(self) -> tuple["AgentSpec", Blueprint, "Agent"]:
+    def prepare(self) -> tuple["AgentSpec", EnvSpec, "Agent"]:
         """Check everything and build the agent, but write nothing."""
         thread_count()
         layers = self._layers()
         weights = None if self.init_from is None else _read_weights(self.init_from.expanduser())
-        config, blueprint, spaces = plan(layers, self.objects.get("env"))
+        config, env_spec, spaces = plan(layers, self.objects.get("env"))
         require_paddle()
         from parlzoo.core.shapes import trace_shapes, warn_of_noise
         from parlzoo.core.tensors import choose_device
         from parlzoo.factory import AgentSpec
 
-        recipe = AgentSpec.of(config, spaces, **self.objects)
-        agent = recipe.build_agent(choose_device(config.device))
+        agent_spec = AgentSpec.of(config, spaces, **self.objects)
+        agent = agent_spec.build_agent(choose_device(config.device))
         trace_shapes(agent.algorithm.model, spaces)
         warn_of_noise(agent.algorithm.model)
         refuse_random_play(config, agent.algorithm.model)
         if config.graph == "static":  # a model that can't be traced is refused before anything is written
-            agent.step(spaces.blank_inputs(2), agent.initial_state(2))
+            agent.step(spaces.zeros_inputs(2), agent.initial_state(2))
         if self.init_from is not None and weights is not None:
             source = self.init_from.expanduser()
             if warning := initial_weights.what_differs(source, config):
@@ -138,33 +138,33 @@ class Request:
             try:
                 agent.set_weights(weights)
             except ModelError as error:
-                mend = initial_weights.how_to_fit(source, config, spaces)
-                raise ModelError(f"{error}{mend}") from None
-        return recipe, blueprint, agent
+                fix = initial_weights.how_to_fit(source, config, spaces)
+                raise ModelError(f"{error}{fix}") from None
+        return agent_spec, env_spec, agent
 
     def start(self, callbacks: Sequence[Callback]) -> Run:
-        sources.refuse_during_import()
+        sources.reject_during_import()
         with one_play(), contextlib.ExitStack() as stack:
             run = None if self.run_id is None else folder.locate(self.runs_dir, self.run_id)
             held = run is not None and run.path.exists()
             if run is not None and held:  # at once, so that a second trainer hears of the first
                 stack.enter_context(folder.locked(run))
-            recipe, blueprint, agent = self.prepare()
-            run = run or self._new_run(recipe.config)
+            agent_spec, env_spec, agent = self.prepare()
+            run = run or self._new_run(agent_spec.config)
             if not held:
                 stack.enter_context(folder.locked(run))
-                self._refuse_existing(run)
-            self._train(run, recipe, blueprint, agent, callbacks)
+                self._reject_existing(run)
+            self._train(run, agent_spec, env_spec, agent, callbacks)
         return run
 
     def _train(
-        self, run: Run, recipe: "AgentSpec", blueprint: Blueprint, agent: "Agent", callbacks: Sequence[Callback]
+        self, run: Run, agent_spec: "AgentSpec", env_spec: EnvSpec, agent: "Agent", callbacks: Sequence[Callback]
     ) -> None:
         from parlzoo.rollout.pool import ActorPool
-        from parlzoo.training.calibration import fit_to_random_play
+        from parlzoo.training.calibration import calibrate
         from parlzoo.training.trainer import Trainer
 
-        config, checkpoint = recipe.config, _resume_point(run) if self.resume else None
+        config, checkpoint = agent_spec.config, _resume_point(run) if self.resume else None
         progress = Progress(**agent.restore(checkpoint)["progress"]) if checkpoint else Progress()
         step = agent.algorithm.steps
         if is_over(run, config, progress):
@@ -172,15 +172,15 @@ class Request:
         if step >= config.steps:
             _log.warning("%s has already done %d steps. To train it further, raise --steps.", run.path, step)
             return
-        with Interrupts() as interrupts, contextlib.closing(ActorPool(recipe, blueprint, agent)) as actors:
+        with Interrupts() as interrupts, contextlib.closing(ActorPool(agent_spec, env_spec, agent)) as actors:
             actors.start()
             if checkpoint:
                 _log.warning("Resuming from step %d. Episodes restart, with cleared memory.", step)
                 checkpoints.set_aside_after(run.path, step)
                 # The one that this checkpoint calls the best may have been damaged or dropped since.
-                progress.best_score, progress.best_step = checkpoints.best_whole(run.path)
+                progress.best_score, progress.best_step = checkpoints.best_intact(run.path)
             elif not self.init_from:
-                fit_to_random_play(agent, blueprint, config.seed, in_worker=config.actors.count > 0)
+                calibrate(agent, env_spec, config.seed, in_worker=config.actors.count > 0)
             if self.force and folder.exists(run):
                 actors.peek()  # the old run goes only once the new one has played
                 folder.clear(run)
@@ -195,7 +195,7 @@ class Request:
                 "Curves: visualdl --logdir %s --host 127.0.0.1 --disable-telemetry",
                 shlex.quote(str(run.path.parent)),
             )
-            Trainer(run, recipe, blueprint, agent, progress, callbacks).train(actors, interrupts)
+            Trainer(run, agent_spec, env_spec, agent, progress, callbacks).train(actors, interrupts)
 
     def _layers(self) -> list[Layer]:
         if self.resume and (self.force or self.init_from):
@@ -208,15 +208,15 @@ class Request:
             return self.layers
         run = folder.locate(self.runs_dir, self.run_id)
         if not self.resume:
-            self._refuse_existing(run)
+            self._reject_existing(run)
             return self.layers
         layers = [_saved_config(run), *self.layers]
         for checkpoint in checkpoints.all_in(run.path)[-2:]:
             with contextlib.suppress(storage.DamagedCheckpointError):
-                refuse_changes(Config.model_validate(storage.read_record(checkpoint)["config"]), resolve(layers))
+                reject_changes(Config.model_validate(storage.read_record(checkpoint)["config"]), resolve(layers))
         return layers
 
-    def _refuse_existing(self, run: Run) -> None:
+    def _reject_existing(self, run: Run) -> None:
         if folder.exists(run) and not folder.is_ours(run):
             raise UserError(f"{run.path} holds files that parlzoo did not write. Choose another --run-id.")
         if folder.exists(run) and not self.force:
@@ -242,13 +242,13 @@ class Request:
 def _saved_config(run: Run) -> Layer:
     if (run.path / folder.CONFIG).is_file():
         return read_file(run.path / folder.CONFIG)
-    if checkpoint := checkpoints.newest_whole(run.path):
+    if checkpoint := checkpoints.newest_intact(run.path):
         return Layer(str(checkpoint), storage.read_record(checkpoint)["config"])
     raise UserError(f"There is no run to resume at {run.path}. Check --runs-dir and --run-id, or drop --resume.")
 
 
 def _resume_point(run: Run) -> Path | None:
-    checkpoint = checkpoints.newest_whole(run.path)
+    checkpoint = checkpoints.newest_intact(run.path)
     if checkpoint is None and run.metrics():
         raise UserError(f"The checkpoints of {run.path} are gone. Restore a copy, or start again with --force.")
     if checkpoint is None:

@@ -14,7 +14,7 @@ from parlzoo.common import sources, spaces, tree
 from parlzoo.config import Config, Kind, Layer, layer_from_pairs, resolve
 from parlzoo.config.trainer_files import TrainerFile, is_trainer_file
 from parlzoo.distributed.ray import check_settings
-from parlzoo.envs import Blueprint, read_spaces
+from parlzoo.envs import EnvSpec, read_spaces
 from parlzoo.envs.unity import open_scene
 from parlzoo.errors import ConfigError
 
@@ -30,26 +30,26 @@ _FREE = ("env.num_envs", "env.timeout", "env.startup_timeout")
 _log = logging.getLogger("parlzoo")
 
 
-def plan(layers: Sequence[Layer], env: Callable[..., Any] | None = None) -> tuple[Config, Blueprint, spaces.Spaces]:
+def plan(layers: Sequence[Layer], env: Callable[..., Any] | None = None) -> tuple[Config, EnvSpec, spaces.Spaces]:
     """Resolve the config. Its defaults depend on the environment's spaces, so one environment is started."""
     config = resolve(layers)
     check_settings(config)
-    blueprint = Blueprint.of(config.env, env)
-    pixels = config.env.frame_stack * config.env.image_size**2 if blueprint.is_atari else 0
+    env_spec = EnvSpec.of(config.env, env)
+    pixels = config.env.frame_stack * config.env.image_size**2 if env_spec.is_atari else 0
     origin = ", ".join(dict.fromkeys(layer.origin for layer in layers if layer.values)) or "the defaults"
-    refuse_oversized(config, pixels, blueprint, origin)
+    reject_oversized(config, pixels, env_spec, origin)
     files = [TrainerFile(layer) for layer in layers if is_trainer_file(layer)]
-    if blueprint.is_unity:
-        its_spaces, behavior = _survey(config, [name for file in files for name in file.behaviors])
+    if env_spec.is_unity:
+        env_spaces, behavior = _survey(config, [name for file in files for name in file.behaviors])
         layers = [*layers, layer_from_pairs("the scene", {"env.kwargs.behavior": behavior})]
     else:
-        its_spaces = read_spaces(blueprint, in_worker=config.actors.count > 0)
-    config = resolve(layers, _kind(its_spaces))
+        env_spaces = read_spaces(env_spec, in_worker=config.actors.count > 0)
+    config = resolve(layers, _kind(env_spaces))
     for remark in (remark for file in files for remark in file.remarks(config.env.model_dump())):
         _log.warning("%s", remark)
-    blank = tree.leaves(spaces.blank_observation(its_spaces.observation, ()))
-    refuse_oversized(config, sum(leaf.nbytes for leaf in blank), blueprint, origin)
-    return config, blueprint._replace(config=config.env), its_spaces
+    blank = tree.leaves(spaces.zeros_observation(env_spaces.observation, ()))
+    reject_oversized(config, sum(leaf.nbytes for leaf in blank), env_spec, origin)
+    return config, env_spec._replace(config=config.env), env_spaces
 
 
 def _survey(config: Config, preferred: list[str]) -> tuple[spaces.Spaces, str | None]:
@@ -60,14 +60,14 @@ def _survey(config: Config, preferred: list[str]) -> tuple[spaces.Spaces, str | 
         return scene.spaces, scene.behavior
 
 
-def refuse_oversized(config: Config, observation_bytes: int, blueprint: Blueprint, origin: str) -> None:
+def reject_oversized(config: Config, observation_bytes: int, env_spec: EnvSpec, origin: str) -> None:
     """A rough sum that errs low, so that only what surely can't fit is refused."""
     model, algorithm = config.model, config.algorithm
     hidden = 0 if model.source or model.core == "none" else model.hidden_size * model.num_layers
     per_number = 0 if model.source or config.device.startswith("gpu") else _ACTIVATION_BYTES[model.encoder]
     minibatch = config.batch_steps // algorithm.minibatches
     actors = config.actors.count * _ACTOR_BYTES
-    actors += config.env.num_envs * (_EMULATOR_BYTES if blueprint.is_atari else _ENV_BYTES)
+    actors += config.env.num_envs * (_EMULATOR_BYTES if env_spec.is_atari else _ENV_BYTES)
     needed = (
         _COPIES * config.batch_steps * (observation_bytes + _STEP_BYTES)
         + minibatch * (observation_bytes * per_number // 4 + 64 * hidden)
@@ -82,7 +82,7 @@ def refuse_oversized(config: Config, observation_bytes: int, blueprint: Blueprin
         )
 
 
-def refuse_changes(before: Config, after: Config) -> None:
+def reject_changes(before: Config, after: Config) -> None:
     """Raise if a run that was trained with `before` can't go on with `after`."""
     old, new = before.flat(), after.flat()
     fixed = [key for key in old if key in new and key not in _FREE and (key in _FIXED or key.split(".")[0] in _FIXED)]
@@ -107,11 +107,11 @@ def _differ(old: Any, new: Any) -> bool:
     return bool(old != new)
 
 
-def _kind(its_spaces: spaces.Spaces) -> Kind:
-    space = its_spaces.observation
+def _kind(env_spaces: spaces.Spaces) -> Kind:
+    space = env_spaces.observation
     if any(map(spaces.is_image, space.values() if isinstance(space, Dict) else [space])):
         return "image"
-    return "continuous" if isinstance(its_spaces.action, Box) else "vector"
+    return "continuous" if isinstance(env_spaces.action, Box) else "vector"
 
 
 def _memory_limit() -> int:

@@ -10,7 +10,7 @@ from parlzoo.common.tree import Tree
 from parlzoo.envs import Episode
 from parlzoo.runs import bsuite_log
 
-RECENT_GAMES = 32
+RECENT_EPISODES = 32
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Progress:
         self.updates += 1
         self.episodes += len(episodes)
         self.seconds += seconds
-        self.recent_scores = (self.recent_scores + [episode.score for episode in episodes])[-RECENT_GAMES:]
+        self.recent_scores = (self.recent_scores + [episode.score for episode in episodes])[-RECENT_EPISODES:]
         for episode in episodes:
             if episode.info is not None:
                 totals = bsuite_log.next_row(self.bsuite_totals, episode.score, episode.length, episode.info)

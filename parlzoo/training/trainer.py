@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from parlzoo.common.runtime import thread_count, using_threads
 from parlzoo.core import Agent
-from parlzoo.envs import Blueprint
+from parlzoo.envs import EnvSpec
 from parlzoo.errors import TrainingError, UserError
-from parlzoo.evaluation import play_games
+from parlzoo.evaluation import evaluate_policy
 from parlzoo.factory import AgentSpec
 from parlzoo.rollout.pool import ActorPool, Experience
 from parlzoo.runs import Run, bsuite_log, checkpoints, folder
@@ -32,15 +32,15 @@ class Trainer:
     def __init__(
         self,
         run: Run,
-        recipe: AgentSpec,
-        blueprint: Blueprint,
+        agent_spec: AgentSpec,
+        env_spec: EnvSpec,
         agent: Agent,
         progress: Progress,
         callbacks: Sequence[Callback],
     ) -> None:
-        self.run, self.config, self.agent = run, recipe.config, agent
+        self.run, self.config, self.agent = run, agent_spec.config, agent
         self.step = agent.algorithm.steps
-        self._spaces, self._blueprint, self._progress, self._callbacks = recipe.spaces, blueprint, progress, callbacks
+        self._spaces, self._env_spec, self._progress, self._callbacks = agent_spec.spaces, env_spec, progress, callbacks
         self._sound = False  # whether the agent may be saved: not before the start, nor in the middle of an update
         self._window, self._stopped, self._log_next = Window(), False, True
         self._saved_at = self.step if checkpoints.path_for(run.path, self.step).exists() else None
@@ -116,7 +116,7 @@ class Trainer:
     def _update(self, experience: Experience, started: float, waited: float) -> float:
         """Learn from one batch. Returns the time at which that ended."""
         learning_from, self._sound = time.perf_counter(), False
-        # ActorPool that run beside the learner, and keep it waiting, need the cores more than it does.
+        # Actors that run beside the learner, and keep it waiting, need the cores more than it does.
         ahead = self.agent.algorithm.off_policy or self.config.algorithm.collect_ahead
         behind = ahead and waited > _LONG_WAIT * sum(experience.seconds.values())
         episodes, metrics = experience.episodes[: self._episodes_left], {}
@@ -163,8 +163,8 @@ class Trainer:
         config = self.config
         player = type(self.agent)(self.agent.algorithm, seed=config.seed)
         player.spaces = self._spaces
-        result = play_games(
-            player, self._blueprint, config.run.eval_episodes, config.seed, in_worker=config.actors.count > 0
+        result = evaluate_policy(
+            player, self._env_spec, config.run.eval_episodes, config.seed, in_worker=config.actors.count > 0
         )
         self._evaluation = {"eval/return": result.mean, "eval/return_std": result.std}
 

@@ -20,9 +20,9 @@ from parlzoo.common.sources import Source
 from parlzoo.common.tree import Tree
 from parlzoo.common.types import Decision
 from parlzoo.distributed.heartbeat import Heartbeat
-from parlzoo.envs import Blueprint, Envs, Step, open_envs, seeds_for
+from parlzoo.envs import EnvSpec, Step, VecEnv, open_envs, seeds_for
 from parlzoo.envs.atari import FRAME_SKIP, emulator_options
-from parlzoo.envs.gym import GymEnvs
+from parlzoo.envs.gym import GymVecEnv
 from parlzoo.errors import TrainingError, UserError, summarize
 from parlzoo.evaluation import EVALUATION_SEEDS
 from parlzoo.exports.metadata import atari_meanings, gym_meanings
@@ -65,7 +65,7 @@ def play(
     if not 1 <= max_steps <= MAX_STEPS or seed < 0:
         raise UserError(f"Ask for 1 to {MAX_STEPS:,} steps, and a seed of 0 or more.")
     policy = load(source, model=model, seed=seed)
-    screen = _open_screen(policy.blueprint(env), seed)
+    screen = _open_screen(policy.env_spec(env), seed)
     with contextlib.closing(screen.envs):
         game = _Game(policy, screen, greedy, max_steps)
         storage.make_room(wanted)
@@ -82,7 +82,7 @@ def play(
 
 def pictures(policy: Policy, max_steps: int) -> list[Image.Image]:
     """The opening of the game that `play` records with a policy just loaded, without the panels."""
-    screen = _open_screen(policy.blueprint(), 0)
+    screen = _open_screen(policy.env_spec(), 0)
     with contextlib.closing(screen.envs):
         return [picture for picture, _, _ in _Game(policy, screen, False, max_steps).moments()]
 
@@ -105,9 +105,9 @@ def _claim(wanted: Path) -> Path:
             return path
 
 
-def _open_screen(blueprint: Blueprint, seed: int) -> "_AtariScreen | _GymScreen":
+def _open_screen(env_spec: EnvSpec, seed: int) -> "_AtariScreen | _GymScreen":
     # The seeds of `parlzoo eval`, so that the two play the same game.
-    return (_AtariScreen if blueprint.is_atari else _GymScreen)(blueprint, seeds_for(1, EVALUATION_SEEDS, seed)[0])
+    return (_AtariScreen if env_spec.is_atari else _GymScreen)(env_spec, seeds_for(1, EVALUATION_SEEDS, seed)[0])
 
 
 class _AtariScreen:
@@ -115,11 +115,11 @@ class _AtariScreen:
 
     rate = 60 / FRAME_SKIP
 
-    def __init__(self, blueprint: Blueprint, seed: int) -> None:
-        self.envs: Envs = open_envs(blueprint, [seed])
-        self.meanings = atari_meanings(blueprint.config)
+    def __init__(self, env_spec: EnvSpec, seed: int) -> None:
+        self.envs: VecEnv = open_envs(env_spec, [seed])
+        self.meanings = atari_meanings(env_spec.config)
         looks = {"grayscale": False, "img_height": 210, "img_width": 160, "stack_num": 1}
-        self._twin = AtariVectorEnv(num_envs=1, num_threads=1, **{**emulator_options(blueprint.config), **looks})
+        self._twin = AtariVectorEnv(num_envs=1, num_threads=1, **{**emulator_options(env_spec.config), **looks})
         self._pixels = self._twin.reset(seed=np.array([seed]))[0]
 
     def advance(self, slots: np.ndarray, action: np.ndarray) -> Step:
@@ -135,9 +135,9 @@ class _AtariScreen:
 
 
 class _GymScreen:
-    def __init__(self, blueprint: Blueprint, seed: int) -> None:
-        self._blueprint = blueprint
-        self.envs: Envs = GymEnvs(self._make, [seed], Heartbeat())
+    def __init__(self, env_spec: EnvSpec, seed: int) -> None:
+        self._env_spec = env_spec
+        self.envs: VecEnv = GymVecEnv(self._make, [seed], Heartbeat())
         self.meanings = gym_meanings(self._env)
         self._renders = self._env.render_mode == "rgb_array"
         self.rate = float(np.clip(self._env.metadata.get("render_fps") or 4, 1, 50))  # a GIF can go no faster
@@ -156,14 +156,14 @@ class _GymScreen:
         return None
 
     def _make(self) -> gymnasium.Env:
-        blueprint = self._blueprint
-        self._env = blueprint.make()
+        env_spec = self._env_spec
+        self._env = env_spec.make()
         if "rgb_array" in self._env.metadata.get("render_modes", ()) and self._env.render_mode != "rgb_array":
-            config = blueprint.config.model_copy(
-                update={"kwargs": {**blueprint.config.kwargs, "render_mode": "rgb_array"}}
+            config = env_spec.config.model_copy(
+                update={"kwargs": {**env_spec.config.kwargs, "render_mode": "rgb_array"}}
             )
             try:
-                plain, self._env = self._env, blueprint._replace(config=config).make()
+                plain, self._env = self._env, env_spec._replace(config=config).make()
                 plain.close()
             except (UserError, TypeError):  # its factory takes no render_mode, but most read it only as they render
                 self._env.unwrapped.render_mode = "rgb_array"
@@ -178,11 +178,11 @@ class _Game:
 
     def moments(self) -> Iterator[tuple[Image.Image, Decision, Tree]]:
         """For each step: the game's picture, the decision taken there, and the memory after it."""
-        player, its_spaces, screen = self._policy.player, self._policy.spaces, self._screen
-        step, action = screen.envs.receive(), spaces.blank_action(its_spaces.action, (1,))
+        player, env_spaces, screen = self._policy.player, self._policy.spaces, self._screen
+        step, action = screen.envs.receive(), spaces.zeros_action(env_spaces.action, (1,))
         while not self.finished and self.steps < self._max_steps:
             decision = (player.predict if self._greedy else player.sample)(step.inputs(action), step.slots)
-            picture = screen.picture() or draw_observation(tree.take(step.observation, 0), its_spaces.observation)
+            picture = screen.picture() or draw_observation(tree.take(step.observation, 0), env_spaces.observation)
             yield picture, tree.take(decision, 0), tree.take(player.state(step.slots), 0)
             action = decision.action
             step = screen.advance(step.slots, action)

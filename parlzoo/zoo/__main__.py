@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             card = publish(options.run, options.name, options.root, options.baseline, *notes, options.force)
             cells = zip(pages.HEADINGS, [card.name, *pages.row(card, card.agent)], strict=True)
             print(*(f"{heading}: {cell}" for heading, cell in cells), sep="\n")
-            print(f"Wrote {options.root / zoo_names.FOLDER / card.name}")
+            print(f"Wrote {options.root / catalogue.FOLDER / card.name}")
         for path in pages.refresh(options.root):
             print(f"Updated {path}")
     except (UserError, TrainingError, OSError) as error:

@@ -68,7 +68,7 @@ def card_page(card: Card) -> str:
         [f"SHA-256 of `{cards.WEIGHTS}`", f"`{card.sha256}`"],
     ]
     blocks = [
-        f"<!-- Made from {zoo_names.CARD} by `python -m parlzoo.zoo`. -->\n# {card.name}",
+        f"<!-- Made from {catalogue.CARD} by `python -m parlzoo.zoo`. -->\n# {card.name}",
         _wrap(
             f"{config.algorithm.name.upper()} on {env.name}, with the `{model.encoder}` encoder and {core}{size}. "
             f"It sees {frames}, grey, at {env.image_size}x{env.image_size}{blank}."
@@ -97,7 +97,7 @@ def _protocol(card: Card) -> list[str]:
         f"for {FRAME_SKIP} frames, and {sticky} unless the row says so. A game starts with up to "
         f"{options['noop_max']} no-ops{fire}, and is cut at {frames:,} frames. The human-normalised score puts random "
         "play at 0% and a human tester at 100%, by the scores for the ordinary game in DeepMind's DQN Zoo. "
-        f"[{zoo_names.CARD}]({zoo_names.CARD}) has every game's score. This plays the first again, which scored "
+        f"[{catalogue.CARD}]({catalogue.CARD}) has every game's score. This plays the first again, which scored "
         f"{card.agent.plain.returns[0]:g}, and the seeds after it play the others:"
     )
     return [_wrap(text), f"```bash\nparlzoo eval {card.name} --episodes 1 --seed {card.first_seed}\n```"]
@@ -105,7 +105,7 @@ def _protocol(card: Card) -> list[str]:
 
 def _reproduction(card: Card) -> list[str]:
     config, steps = card.config, card.agent.steps
-    command = f"parlzoo train {zoo_names.FOLDER}/{card.name}/{cards.CONFIG}"
+    command = f"parlzoo train {catalogue.FOLDER}/{card.name}/{cards.CONFIG}"
     commands = [command]
     if card.baseline:
         longer = f" --steps {card.baseline.steps}" if card.baseline.steps != steps else ""
@@ -162,7 +162,7 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _link(card: Card, top: str) -> str:
-    return f"[`{card.name}`]({top}{zoo_names.FOLDER}/{card.name}/{cards.PAGE})"
+    return f"[`{card.name}`]({top}{catalogue.FOLDER}/{card.name}/{cards.PAGE})"
 
 
 def _wrap(text: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from parlzoo.policy import load
-from parlzoo.training.stats import RECENT_GAMES
+from parlzoo.training.stats import RECENT_EPISODES
 from parlzoo.video import recorder
 from parlzoo.zoo.cards import CURVE_CSV, CURVE_PNG, GIF
 
@@ -28,7 +28,7 @@ def write_curves(folder: Path, title: str, lines_by_core: dict[str, list[dict[st
         rows += [f"{core},{p['step']},{p['time'] / 60:.2f},{p[SCORE_TAG]:.2f}" for p in points]
         label = "No core" if core == "none" else core.upper()
         axes.plot([p["step"] / 1e6 for p in points], [p[SCORE_TAG] for p in points], label=label)
-    axes.set(title=title, xlabel="Steps (millions)", ylabel=f"Mean of the last {RECENT_GAMES} training games")
+    axes.set(title=title, xlabel="Steps (millions)", ylabel=f"Mean of the last {RECENT_EPISODES} training games")
     axes.set_xlim(left=0)
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)

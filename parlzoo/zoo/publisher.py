@@ -36,8 +36,8 @@ class _Trained(NamedTuple):
         return self.record["step"]
 
     def result(self) -> Result:
-        scores = scores.score(self.checkpoint, self.config, self.run.path)
-        return Result(steps=self.step, minutes=round(self.lines[-1]["time"] / 60, 1), **scores)
+        played = scores.score(self.checkpoint, self.config, self.run.path)
+        return Result(steps=self.step, minutes=round(self.lines[-1]["time"] / 60, 1), **played)
 
 
 def publish(

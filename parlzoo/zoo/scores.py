@@ -13,7 +13,7 @@ from parlzoo.common import spaces, storage, tree
 from parlzoo.common.base_agent import BaseAgent, choose
 from parlzoo.config import Config, EnvConfig
 from parlzoo.envs import seeds_for
-from parlzoo.envs.atari import AtariEnvs
+from parlzoo.envs.atari import AtariVecEnv
 from parlzoo.evaluation import EVALUATION_SEEDS
 from parlzoo.policy import load
 from parlzoo.runs import folder
@@ -30,16 +30,16 @@ _log = logging.getLogger("parlzoo")
 
 class _Game:
     def __init__(self, env: EnvConfig, seed: int) -> None:
-        self.envs, self.rng = AtariEnvs(env, seeds_for(1, EVALUATION_SEEDS, seed)), np.random.default_rng(seed)
-        self.action = spaces.blank_action(self.envs.spaces.action, (1,))
+        self.envs, self.rng = AtariVecEnv(env, seeds_for(1, EVALUATION_SEEDS, seed)), np.random.default_rng(seed)
+        self.action = spaces.zeros_action(self.envs.spaces.action, (1,))
 
 
-def play(player: BaseAgent, env: EnvConfig, seeds: Sequence[int], wipe_memory: bool) -> Iterator[tuple[int, float]]:
+def play(agent: BaseAgent, env: EnvConfig, seeds: Sequence[int], wipe_memory: bool) -> Iterator[tuple[int, float]]:
     """Each seed with the score of `parlzoo eval --episodes 1 --seed SEED`, as its game ends.
 
     One evaluation of many games would step all its emulators until the longest was over. Here each has its own.
     """
-    player.reset()
+    agent.reset()
     waiting, games = list(range(len(seeds))), dict[int, _Game]()
     try:
         while waiting or games:
@@ -56,8 +56,8 @@ def play(player: BaseAgent, env: EnvConfig, seeds: Sequence[int], wipe_memory: b
                     inputs.append(step._replace(first=step.first | wipe_memory).inputs(game.action))
             if games:
                 batch = tree.apply(lambda *rows: np.concatenate(rows), *inputs)
-                for game, logits in zip(games.values(), player.predict(batch, np.array([*games])).policy, strict=True):
-                    game.action = choose(logits[None], player.action_space, game.rng)
+                for game, logits in zip(games.values(), agent.predict(batch, np.array([*games])).policy, strict=True):
+                    game.action = choose(logits[None], agent.action_space, game.rng)
                     game.envs.send(np.zeros(1, int), game.action)
     finally:
         for game in games.values():
@@ -71,7 +71,7 @@ def score(checkpoint: Path, config: Config, run: Path) -> dict[str, Score]:
         "sticky": (config.env.model_copy(update={"sticky_actions": STICKY_ACTIONS}), False),
         "wiped": (config.env, config.model.core != "none"),  # with no core, these are the plain games again
     }
-    checksum, player = storage.read_record(checkpoint)["sha256"]["weights"], load(checkpoint).player
+    checksum, agent = storage.read_record(checkpoint)["sha256"]["weights"], load(checkpoint).player
     seeds, scores = range(SEED, SEED + GAMES), {}
     for name, (env, wipe_memory) in protocols.items():
         key = json.dumps([checksum, env.model_dump(exclude_defaults=True), wipe_memory, folder.versions()])
@@ -80,7 +80,7 @@ def score(checkpoint: Path, config: Config, run: Path) -> dict[str, Score]:
             played = json.loads(kept.read_bytes())
         if left := [seed for seed in seeds if str(seed) not in played]:
             _log.info("Playing %d %s games with %s", len(left), name, checkpoint)
-        for seed, total in play(player, env, left, wipe_memory):
+        for seed, total in play(agent, env, left, wipe_memory):
             played[str(seed)] = total
             with contextlib.suppress(OSError):  # the run may be read-only
                 kept.parent.mkdir(exist_ok=True)

@@ -13,7 +13,7 @@ from parlzoo.common import spaces, tree
 from parlzoo.core.model import run_model
 from parlzoo.core.tensors import seeded, to_arrays, to_tensors
 from parlzoo.distributed.heartbeat import Heartbeat
-from parlzoo.envs.gym import GymEnvs
+from parlzoo.envs.gym import GymVecEnv
 from parlzoo.rollout.collector import Collector
 
 VECTOR = Box(-9, 9, (3,), np.float32)
@@ -113,7 +113,7 @@ def make_agent(algo="ppo", core="lstm", action_space=ACTIONS["discrete"], space=
 
 
 def make_collector(agent, make=Noise, slots=3):
-    envs = GymEnvs(make, range(slots), Heartbeat())
+    envs = GymVecEnv(make, range(slots), Heartbeat())
     return Collector(envs, agent, agent.algorithm.config.rollout_length, agent.algorithm.state_stride)
 
 

@@ -69,8 +69,8 @@ class RemoteWorker:
         except errors.RayError as error:
             if isinstance(error, errors.RayTaskError) or getattr(error, "actor_init_failed", False):
                 cause = str(error).strip().rpartition("\n")[2]
-                mend = "Each node needs the same Python, parlzoo and Paddle as this machine."
-                raise TrainingError(f"{self.name} can't run on its node: {cause}\n{mend}") from None
+                fix = "Each node needs the same Python, parlzoo and Paddle as this machine."
+                raise TrainingError(f"{self.name} can't run on its node: {cause}\n{fix}") from None
             cause = type(error).__name__
             raise WorkerDiedError(self, f"{self.name} was lost, or its Ray node was ({cause}).", True) from None
         if isinstance(answer, Death):

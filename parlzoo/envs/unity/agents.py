@@ -10,7 +10,7 @@ import numpy as np
 from parlzoo.common import tree
 from parlzoo.common.spaces import Spaces
 from parlzoo.common.tree import Tree
-from parlzoo.envs.base import Envs, Episode, Step
+from parlzoo.envs.base import Episode, Step, VecEnv
 
 
 class Report(NamedTuple):
@@ -44,17 +44,17 @@ class _Game:
     length: int = 0
 
 
-class UnityEnvs(Envs):
-    """Differs from other `Envs` in three ways, as a scene moves as a whole and has its own number of agents.
+class UnityVecEnv(VecEnv):
+    """Differs from other `VecEnv` in three ways, as a scene moves as a whole and has its own number of agents.
 
     - No slot can wait: all the slots of one `receive` need their actions before the next.
-    - Slot ids have no bound, and `slot_count` is only the number of columns in a batch.
+    - Slot ids have no bound, and `num_envs` is only the number of columns in a batch.
     - A step that is `first`, but neither terminated nor truncated, says that the slot's last action, if it had
       one, never had an outcome.
     """
 
-    def __init__(self, scene: Stage, slot_count: int, step_limit: int | None = None) -> None:
-        self.spaces, self.slot_count, self._scene, self._step_limit = scene.spaces, slot_count, scene, step_limit
+    def __init__(self, scene: Stage, num_envs: int, step_limit: int | None = None) -> None:
+        self.spaces, self.num_envs, self._scene, self._step_limit = scene.spaces, num_envs, scene, step_limit
         self._games: dict[Hashable, _Game] = {}
         self._free: list[int] = []
         self._endings: dict[int, Report] = {}  # each goes out with the first step of its slot's next episode

@@ -84,8 +84,8 @@ class PlayerProcess:
             last = self._lines()[-_LAST_LINES:]
             return "\n  ".join(["\nIts log ends:", *last]) if last else "\nIts log is empty."
         if "grpc_csharp_ext" in line:
-            mend = "It can't load ML-Agents' gRPC library. On Apple Silicon, build the player for Intel 64-bit."
-            return f"\nIts log says:\n  {line}\n{mend}"
+            fix = "It can't load ML-Agents' gRPC library. On Apple Silicon, build the player for Intel 64-bit."
+            return f"\nIts log says:\n  {line}\n{fix}"
         return f"\nIts log says:\n  {line}"
 
     def close(self, connected: bool) -> None:

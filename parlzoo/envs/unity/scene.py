@@ -101,7 +101,7 @@ class Scene:
                 # Agents that were given idle actions meanwhile start again.
                 return self._run(messages.reset(self._options) if steps else None)
             if self._behaviors and steps >= SEARCH_STEPS:
-                self._refuse_behavior()
+                self._reject_behavior()
             self._exchange(self._actions({}))
             self._watch()
         raise AssertionError
@@ -116,7 +116,7 @@ class Scene:
             )
         return (liked or names)[0]
 
-    def _refuse_behavior(self) -> NoReturn:
+    def _reject_behavior(self) -> NoReturn:
         hint = suggest(str(self.behavior), [*self._behaviors, *map(base_name, self._behaviors)])
         raise UserError(
             f"No agent of the behaviour {self.behavior!r} asked for an action, only those of "
@@ -146,10 +146,10 @@ class Scene:
         try:
             for name in filter(self._is_ours, self._agents):
                 if name not in self._checked:
-                    its_spaces = self._behaviors[name].read_spaces()
-                    if self._checked and its_spaces != self.spaces:
+                    env_spaces = self._behaviors[name].read_spaces()
+                    if self._checked and env_spaces != self.spaces:
                         raise UserError(f"The teams of {self.behavior} differ in their spaces. Name one, as in {name}.")
-                    self.spaces = its_spaces
+                    self.spaces = env_spaces
                     self._checked.add(name)
                 reports += map(self._behaviors[name].report, self._agents[name])
         except UserError as error:
@@ -210,20 +210,20 @@ class Scene:
         if line is not None:  # many a scene throws one and still works, so it gets a little longer
             self._troubled_at = self._waited if self._troubled_at is None else self._troubled_at
             if self._waited - self._troubled_at > grace:
-                mend = "Mend it, or if it is harmless, raise env.startup_timeout."
-                self._fail(f"threw an exception, and had not started {grace:g} s later. {mend}")
+                fix = "Mend it, or if it is harmless, raise env.startup_timeout."
+                self._fail(f"threw an exception, and had not started {grace:g} s later. {fix}")
 
     def _time_out(self, limit: float) -> NoReturn:
         more = f"If it is only slow, raise env.{'timeout' if self._started else 'startup_timeout'}."
         if self._started:
             self._fail(f"asked for no action of {self.behavior} within {limit:g} s. {more}")
         if self.behavior is not None and self._behaviors and len(self.others) == len(self._behaviors):
-            self._refuse_behavior()
+            self._reject_behavior()
         if self._connected:
-            mend = "Give each agent a Decision Requester, and the Behavior Type Default."
-            self._fail(f"connected, but no agent asked for an action within {limit:g} s. {mend} {more}")
-        mend = "Press Play after parlzoo asks for it." if self._player is None else "Its scene must hold an agent."
-        self._fail(f"did not connect within {limit:g} s. {mend} {more}")
+            fix = "Give each agent a Decision Requester, and the Behavior Type Default."
+            self._fail(f"connected, but no agent asked for an action within {limit:g} s. {fix} {more}")
+        fix = "Press Play after parlzoo asks for it." if self._player is None else "Its scene must hold an agent."
+        self._fail(f"did not connect within {limit:g} s. {fix} {more}")
 
     def _fail(self, problem: str) -> NoReturn:
         raise TrainingError(f"{self._name} {problem}{self._player.excerpt() if self._player else ''}")

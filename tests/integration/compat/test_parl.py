@@ -38,7 +38,7 @@ class Comparison:
 
         ended = rng.random((T, B)) < 0.15
         self.batch = parlzoo.Batch(
-            inputs=spaces.blank_inputs(T + 1, B)._replace(observation=normal(T + 1, B, 3)),
+            inputs=spaces.zeros_inputs(T + 1, B)._replace(observation=normal(T + 1, B, 3)),
             state=(),
             action=rng.integers(4, size=(T, B)) if action_space is CHOICES else normal(T, B, 2),
             policy=0.3 * normal(T, B, 4),

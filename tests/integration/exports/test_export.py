@@ -25,7 +25,6 @@ from parlzoo.core.ports import random_inputs
 from parlzoo.exports import export, export_agent, metadata, onnx, onnx_available
 from parlzoo.factory import BuiltInModel
 
-FIXTURES = ROOT / "tests" / "fixtures"
 FIXTURE_LOGITS = [1.581377, -0.035165]  # of the eager model that the fixtures came from
 PADDLE_2 = paddle.__version__.startswith("2.")
 VECTOR = Box(-2, 2, (3,), np.float32)
@@ -274,7 +273,7 @@ def test_a_failed_export_says_why_and_leaves_all_as_it_was(function, message, co
             export_agent(agent, PLAIN, out)
     assert len(str(caught.value).splitlines()) == 2
     assert list(copied.parent.iterdir()) == [copied] and manifest_of(copied) == before
-    assert np.isfinite(agent.sample(PLAIN.blank_inputs(2)).policy).all()
+    assert np.isfinite(agent.sample(PLAIN.zeros_inputs(2)).policy).all()
 
 
 @slow

@@ -10,7 +10,7 @@ from tiny_runs import snapshot
 import parlzoo
 from parlzoo import bsuite_ids
 from parlzoo.config import EnvConfig
-from parlzoo.envs import Blueprint, open_envs
+from parlzoo.envs import EnvSpec, open_envs
 from parlzoo.runs import bsuite_log, checkpoints
 from parlzoo.training.stats import Progress
 
@@ -35,7 +35,7 @@ def rows_of(run):
 
 def play(name, seeds, steps, choose=None):
     """Random play, or `choose`'s. Returns each step."""
-    envs, rng = open_envs(Blueprint.of(EnvConfig(name=name)), seeds), np.random.default_rng(0)
+    envs, rng = open_envs(EnvSpec.of(EnvConfig(name=name)), seeds), np.random.default_rng(0)
     played = [envs.receive()]
     for index in range(steps):
         actions = np.full(len(seeds), choose(index)) if choose else rng.integers(envs.spaces.action.n, size=len(seeds))
@@ -154,7 +154,7 @@ def test_the_csv_is_what_bsuites_logger_writes_for_the_same_episodes(name, steps
     """Three slots play side by side. One of bsuite's own environments then replays their episodes in turn."""
     from bsuite.logging import csv_logging
 
-    envs = open_envs(Blueprint.of(EnvConfig(name=f"bsuite/{name}")), [1, 2, 3])
+    envs = open_envs(EnvSpec.of(EnvConfig(name=f"bsuite/{name}")), [1, 2, 3])
     twins = [parlzoo.make_env(f"bsuite/{name}")._env for _ in range(3)]
     for seed, twin in enumerate(twins, 1):
         parlzoo.envs.bsuite._seed(twin, seed)

@@ -13,8 +13,8 @@ from paths import ROOT
 import parlzoo
 from parlzoo.common import tree
 from parlzoo.config import EnvConfig
-from parlzoo.envs import Blueprint
-from parlzoo.evaluation import play_games
+from parlzoo.envs import EnvSpec
+from parlzoo.evaluation import evaluate_policy
 from parlzoo.training.calibration import RandomAgent
 
 EXAMPLES = ROOT / "examples"
@@ -85,8 +85,8 @@ def test_evaluation_does_not_favour_short_games():
             self.time += 1
             return 0, 1.0, self.time == self.length, False, {}
 
-    blueprint = Blueprint.of(EnvConfig(name="own"), Lasts)
-    assert play_games(RandomAgent(Lasts.action_space), blueprint, 32, in_worker=False).mean == 10.5
+    env_spec = EnvSpec.of(EnvConfig(name="own"), Lasts)
+    assert evaluate_policy(RandomAgent(Lasts.action_space), env_spec, 32, in_worker=False).mean == 10.5
 
 
 @pytest.mark.parametrize("algo", ["a2c", "ppo"])

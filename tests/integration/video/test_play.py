@@ -13,7 +13,7 @@ import parlzoo
 from parlzoo.cli import play as play_command
 from parlzoo.common.types import Decision
 from parlzoo.config import EnvConfig
-from parlzoo.envs import Blueprint
+from parlzoo.envs import EnvSpec
 from parlzoo.envs.tasks import CueRecall
 from parlzoo.video import dashboard, recorder
 from parlzoo.video.recorder import play
@@ -87,7 +87,7 @@ def test_an_environment_is_rendered_where_it_can_be(env, rendered, trained, tmp_
 def test_the_colour_emulator_stays_in_step_through_sticky_actions_and_new_games():
     # The agent's frames are at full size here, so that the two screens can be compared pixel by pixel.
     looks = {"img_height": 210, "img_width": 160, "maxpool": False}
-    screen = recorder._AtariScreen(Blueprint.of(EnvConfig(name="Breakout", sticky_actions=0.25, kwargs=looks)), 7)
+    screen = recorder._AtariScreen(EnvSpec.of(EnvConfig(name="Breakout", sticky_actions=0.25, kwargs=looks)), 7)
     assert screen.meanings == ["NOOP", "FIRE", "RIGHT", "LEFT"]
     step, rng, games = screen.envs.receive(), np.random.default_rng(0), 0
     for _ in range(400):

@@ -224,5 +224,5 @@ def test_the_docs_list_every_key_and_limit():
     keys = [key for key in Config.model_fields if key not in SECTIONS]
     keys += [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
     assert sorted(re.findall(r"^\| `([\w.]+)` \|", page.partition("## Keys")[2], re.MULTILINE)) == sorted(keys)
-    for limit in (f"{reading.MAX_BYTES // 1024} KB", f"{reading.MAX_DEPTH} levels", f"{reading.MAX_VALUES:,} values"):
+    for limit in (f"{loader.MAX_BYTES // 1024} KB", f"{loader.MAX_DEPTH} levels", f"{loader.MAX_VALUES:,} values"):
         assert limit in page

@@ -10,13 +10,13 @@ from kit import Noise
 import parlzoo
 from parlzoo import env_names
 from parlzoo.config import EnvConfig
-from parlzoo.envs import Blueprint, Episode, open_envs, seeds_for
+from parlzoo.envs import EnvSpec, Episode, open_envs, seeds_for
 
 
 def play(name, steps, choose=lambda rng: 0, **settings):
     """The steps of one slot, up to the end of its first game."""
     rng, played = np.random.default_rng(0), []
-    with contextlib.closing(open_envs(Blueprint.of(EnvConfig(name=name, **settings)), [1])) as envs:
+    with contextlib.closing(open_envs(EnvSpec.of(EnvConfig(name=name, **settings)), [1])) as envs:
         played.append(envs.receive())
         while len(played) <= steps and not played[-1].episodes:
             envs.send(played[-1].slots, np.array([choose(rng)]))
@@ -118,7 +118,7 @@ def test_a_gymnasium_image_comes_channels_first():
     def make():
         return gymnasium.wrappers.TransformObservation(Noise(), lambda _: image, Box(0, 255, image.shape, np.uint8))
 
-    env = Blueprint.of(EnvConfig(name="own"), make).make()
+    env = EnvSpec.of(EnvConfig(name="own"), make).make()
     assert env.observation_space.shape == (3, 20, 24)
     np.testing.assert_array_equal(env.reset()[0][1], image[..., 1])
 
@@ -133,4 +133,4 @@ def test_a_gymnasium_image_comes_channels_first():
 )
 def test_other_spaces_are_refused_by_name(options, name):
     with pytest.raises(parlzoo.UserError, match=name):
-        Blueprint.of(EnvConfig(name="own"), lambda: Noise(**options)).make()
+        EnvSpec.of(EnvConfig(name="own"), lambda: Noise(**options)).make()

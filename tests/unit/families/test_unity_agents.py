@@ -14,8 +14,8 @@ from parlzoo.common.base_agent import BaseAgent
 from parlzoo.common.spaces import Spaces
 from parlzoo.common.types import Output
 from parlzoo.config import EnvConfig
-from parlzoo.envs import Blueprint, Envs, opening
-from parlzoo.envs.unity import UnityEnvs
+from parlzoo.envs import EnvSpec, VecEnv, opening
+from parlzoo.envs.unity import UnityVecEnv
 from parlzoo.envs.unity.agents import Report
 from parlzoo.rollout.async_collector import collector_for
 
@@ -142,7 +142,7 @@ def test_any_crowd_fills_batches_with_each_agents_own_steps(seed):
     most, columns, stride = int(rng.integers(1, 9)), int(rng.integers(1, 7)), int(rng.integers(1, 4))
     steps = stride * int(rng.integers(1, 4))
     scene = Scripted(seed, most, ("done",) * 5 + ("interrupted",) * 3 + ("vanishes",))
-    collector = collector_for(UnityEnvs(scene, columns), Recorder(SPACES.action, seed), steps, stride)
+    collector = collector_for(UnityVecEnv(scene, columns), Recorder(SPACES.action, seed), steps, stride)
     learnt, episodes = Counter(), []
     for _ in range(8):
         batch, ended = collector.collect()
@@ -161,18 +161,18 @@ def test_any_crowd_fills_batches_with_each_agents_own_steps(seed):
 @pytest.mark.parametrize(("agents", "columns"), [(1, 6), (7, 2)])
 def test_no_step_is_lost_when_agents_and_columns_differ_in_number(agents, columns, caplog):
     scene = Scripted(0, agents, lockstep=True)
-    collector = collector_for(UnityEnvs(scene, columns), Recorder(SPACES.action), 4)
+    collector = collector_for(UnityVecEnv(scene, columns), Recorder(SPACES.action), 4)
     batches = [collector.collect()[0] for _ in range(7)]
     learnt = {tuple(pair) for batch in batches for pair in batch.inputs.observation[:-1].reshape(-1, 2).tolist()}
     assert learnt == {(game.number, time) for game in scene.games[1:] for time in range(game.heard)}
     assert caplog.text.count("Raise env.num_envs") == (agents > 2 * columns)
 
 
-class Plain(Envs):
+class Plain(VecEnv):
     """Hides what the environments are, so that the usual collector takes them."""
 
     def __init__(self, envs):
-        self.envs, self.spaces, self.slot_count = envs, envs.spaces, envs.slot_count
+        self.envs, self.spaces, self.num_envs = envs, envs.spaces, envs.num_envs
 
     def receive(self):
         return self.envs.receive()
@@ -186,7 +186,7 @@ class Plain(Envs):
 
 def test_agents_in_lockstep_give_the_usual_collectors_batches():
     ours, usual = (
-        collector_for(wrap(UnityEnvs(Scripted(0, 3, lockstep=True), 3)), Recorder(SPACES.action), 6, 2)
+        collector_for(wrap(UnityVecEnv(Scripted(0, 3, lockstep=True), 3)), Recorder(SPACES.action), 6, 2)
         for wrap in (lambda envs: envs, Plain)
     )
     assert type(ours) is not type(usual)
@@ -198,7 +198,7 @@ def test_agents_in_lockstep_give_the_usual_collectors_batches():
 
 
 def test_a_step_limit_cuts_an_episode_and_clears_its_memory():
-    envs = UnityEnvs(Scripted(0, 1, lockstep=True, lengths=(50, 51)), 1, step_limit=3)
+    envs = UnityVecEnv(Scripted(0, 1, lockstep=True, lengths=(50, 51)), 1, step_limit=3)
     batch, episodes = collector_for(envs, Recorder(SPACES.action), 6).collect()
     assert batch.truncated[:, 0].tolist() == batch.inputs.first[1:, 0].tolist() == [False, False, True] * 2
     assert batch.final_value[2, 0] == value_of(1, 3) and batch.value[3, 0] == value_of(1, 0)
@@ -207,7 +207,7 @@ def test_a_step_limit_cuts_an_episode_and_clears_its_memory():
 
 def evaluate(scene, monkeypatch, episodes):
     monkeypatch.setattr(opening, "open_scene", lambda *_: scene)
-    result = evaluation.play_games(Recorder(SPACES.action), Blueprint.of(EnvConfig(name="unity/editor")), episodes)
+    result = evaluation.evaluate_policy(Recorder(SPACES.action), EnvSpec.of(EnvConfig(name="unity/editor")), episodes)
     numbers = {sum(reward_of(game.number, t) for t in range(game.length)): game.number for game in scene.games[1:]}
     return result.returns, numbers
 
@@ -220,7 +220,7 @@ def test_evaluation_counts_the_first_games_to_start_not_the_first_to_end(agents,
 
 
 def test_evaluation_ends_though_agents_fall_silent(monkeypatch):
-    monkeypatch.setattr(evaluation, "MAX_GAME_STEPS", 200)
+    monkeypatch.setattr(evaluation, "MAX_EPISODE_STEPS", 200)
     scene = Scripted(2, 4, ("done", "vanishes"))
     with pytest.warns(UserWarning, match="fell silent"):
         returns, numbers = evaluate(scene, monkeypatch, 10)

@@ -10,8 +10,8 @@ from kit import ACTIONS, CORES, MIXED, Noise, assert_close, make_agent, make_col
 from parlzoo import layers
 from parlzoo.common import tree
 from parlzoo.distributed.heartbeat import Heartbeat
-from parlzoo.envs import Envs
-from parlzoo.envs.gym import GymEnvs
+from parlzoo.envs import VecEnv
+from parlzoo.envs.gym import GymVecEnv
 from parlzoo.rollout.collector import Collector
 
 T = 6
@@ -102,12 +102,12 @@ def test_burn_in_brings_a_stale_state_up_to_date():
     assert not any(leaf.numpy()[1 - second].any() for leaf in minibatch.state)
 
 
-class Shuffled(Envs):
+class Shuffled(VecEnv):
     """Slots that answer one at a time, in any order."""
 
     def __init__(self, count):
-        self.envs = [GymEnvs(Noise, [seed], Heartbeat()) for seed in range(count)]
-        self.spaces, self.slot_count = self.envs[0].spaces, count
+        self.envs = [GymVecEnv(Noise, [seed], Heartbeat()) for seed in range(count)]
+        self.spaces, self.num_envs = self.envs[0].spaces, count
         self.owing, self.rng = list(range(count)), np.random.default_rng(0)
 
     def receive(self):
