@@ -13,7 +13,7 @@ from report import RESULTS, print_table, save
 from parlzoo import layers
 from parlzoo.common.runtime import using_threads
 from parlzoo.config import EnvConfig
-from parlzoo.envs.atari import AtariVecEnv
+from parlzoo.families.atari.vec_env import AtariVecEnv
 from parlzoo.layers.kernels import repeats, run_layers
 
 GAMES = ["Pong", "Breakout", "SpaceInvaders", "Seaquest", "BeamRider"]

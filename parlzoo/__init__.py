@@ -1,10 +1,10 @@
 """Recurrent IMPALA, A2C and PPO on PaddlePaddle."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from parlzoo.common import runtime
-from parlzoo.common.types import Decision, Inputs, Output
+from parlzoo.common import Decision, Inputs, Output, runtime
+from parlzoo.compat import aliases
 from parlzoo.errors import ConfigError, ModelError, TrainingError, UserError
 
 if TYPE_CHECKING:
@@ -21,33 +21,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "A2C",
-    "IMPALA",
-    "PPO",
-    "Agent",
-    "Algorithm",
-    "Batch",
-    "Callback",
-    "ConfigError",
-    "Decision",
-    "Inputs",
-    "Minibatch",
-    "Model",
-    "ModelError",
-    "Output",
-    "Policy",
-    "Run",
-    "TrainingError",
-    "UserError",
-    "check",
-    "export",
-    "layers",
-    "load",
-    "make_env",
-    "play",
-    "train",
-]
+__all__ = ["Policy", "Run", "check", "export", "load", "make_env", "play", "train"]  # to use
+__all__ += ["A2C", "IMPALA", "PPO", "Agent", "Algorithm", "Callback", "Model", "layers"]  # to build on
+__all__ += ["Batch", "Decision", "Inputs", "Minibatch", "Output"]  # what passes between them
+__all__ += ["ConfigError", "ModelError", "TrainingError", "UserError"]
 
 # Paddle takes seconds to import, and environment workers, `doctor` and config errors need none of it.
 _HOMES = {
@@ -64,12 +41,13 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "layers":
-        return importlib.import_module("parlzoo.layers")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"parlzoo.{home}"), name)
+    if name.isidentifier() and name[0] != "_" and importlib.util.find_spec(f"parlzoo.{name}"):
+        return importlib.import_module(f"parlzoo.{name}")
     raise AttributeError(f"module 'parlzoo' has no attribute {name!r}")
 
 
-runtime.tune_process()
+aliases.install()
+runtime.choose_mkl_path()

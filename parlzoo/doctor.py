@@ -11,24 +11,14 @@ from typing import Literal, NamedTuple
 from ale_py import roms
 from packaging.specifiers import SpecifierSet
 
-from parlzoo import env_names
 from parlzoo.common.runtime import INSTALL_PADDLE
+from parlzoo.config import registry
+from parlzoo.families.atari import names
 
 _BUILDS = ("paddlepaddle", "paddlepaddle-gpu")
 _PADDLE_RANGE = ">=2.6.2,<3.4"
-_RANGES = {
-    "gymnasium": ">=1.4,<2",
-    "ale-py": ">=0.12.1,<0.13",
-    "visualdl": ">=2.5.3,<3",
-    "numpy": ">=1.26,<3",
-}
-_EXTRAS = {
-    "onnx": ("paddle2onnx", "onnxruntime"),
-    "video": ("imageio", "imageio-ffmpeg"),
-    "ray": ("ray",),
-    "bsuite": ("bsuite",),
-    "unity": ("mlagents-envs",),
-}
+_RANGES = {"gymnasium": ">=1.4,<2", "ale-py": ">=0.12.1,<0.13", "visualdl": ">=2.5.3,<3", "numpy": ">=1.26,<3"}
+_EXTRAS = {"onnx": ("paddle2onnx", "onnxruntime"), "video": ("imageio", "imageio-ffmpeg"), "ray": ("ray",)}
 _PROBE_SECONDS = 300
 _PROBE = (
     "import parlzoo, paddle; x = paddle.ones([2, 2]); assert float((x @ x).sum()) == 8; "
@@ -47,7 +37,8 @@ def examine() -> list[Finding]:
     python = _in_range("python", platform.python_version(), ">=3.10,<3.14")
     python = python._replace(mend=python.mend and "Use Python 3.10 to 3.13, for which Paddle has wheels.")
     packages = [_in_range(name, _version(name), tested) for name, tested in _RANGES.items()]
-    return [python, *_paddle(), *packages, _roms(), *(_extra(name, needs) for name, needs in _EXTRAS.items())]
+    extras = _EXTRAS | {name: registry.family(name).packages for name in registry.FAMILIES}
+    return [python, *_paddle(), *packages, _roms(), *(_extra(name, needs) for name, needs in extras.items() if needs)]
 
 
 def _version(package: str) -> str | None:
@@ -89,28 +80,22 @@ def _device(build: str) -> Finding:
     if probe.returncode:
         cause = (probe.stderr.strip().splitlines() or [f"exit status {probe.returncode}"])[-1]
         return Finding(
-            "device",
-            "error",
-            f"Paddle does not run: {cause}",
-            f"Run `pip install --force-reinstall {build}`.",
+            "device", "error", f"Paddle does not run: {cause}", f"Run `pip install --force-reinstall {build}`."
         )
     gpus = int(probe.stdout.split()[-1])
     if gpus == 0:
         return Finding(
-            "device",
-            "warning",
-            "cpu: this GPU build sees no GPU",
-            "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES.",
+            "device", "warning", "cpu: this GPU build sees no GPU", "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
         )
     return Finding("device", "ok", "cpu" if gpus < 0 else f"{gpus} GPUs")
 
 
 def _roms() -> Finding:
-    games = env_names.atari_games()
+    games = names.atari_games()
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # with ALE_ROMS_DIR, ale-py prints a line for each game
             for game in games:
-                roms.get_rom_path(env_names.parse(game).rom or "")
+                roms.get_rom_path(names.parse(game).rom)
     except (OSError, ValueError) as error:
         return Finding(
             "roms", "error", str(error), "Unset ALE_ROMS_DIR, or run `pip install --force-reinstall ale-py`."

@@ -1,6 +1,7 @@
-"""The errors that parlzoo raises on purpose. Each message names the cause and the mend."""
+"""The errors that parlzoo raises on purpose. Each message names the cause and the fix."""
 
 import difflib
+import re
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,7 +20,7 @@ class ModelError(UserError):
 
 
 class TrainingError(RuntimeError):
-    """Work that began could not go on. The command line exits with status 1."""
+    """Work that began could not continue. The command line exits with status 1."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -27,6 +28,19 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.7)
     return f" Did you mean '{by_lower[near[0]]}'?" if near else ""
+
+
+def listed(items: Iterable[str], most: int = 4, separator: str = ", ") -> str:
+    """The first few items, each once, and how many more there are."""
+    each = list(dict.fromkeys(items))
+    return separator.join(each[:most]) + (
+        f"{separator.strip(', ')} and {len(each) - most} more" if len(each) > most else ""
+    )
+
+
+def squash(name: str) -> str:
+    """A name without the case, the spaces and the marks that people vary."""
+    return re.sub(r"[\s_*'.-]", "", name).lower()
 
 
 def summarize(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""Plays whole games and reports their true scores."""
+"""Plays full games and reports their true scores."""
 
 import contextlib
 import itertools
@@ -10,7 +10,7 @@ import numpy as np
 
 from parlzoo.common import spaces
 from parlzoo.common.base_agent import BaseAgent
-from parlzoo.envs import EnvSpec, Episode, Step, VecEnv, open_watched, seeds_for
+from parlzoo.envs import EnvSpec, Episode, Step, VecEnv, seeds_for
 from parlzoo.errors import UserError
 
 MAX_EPISODES = 100_000
@@ -39,11 +39,11 @@ def evaluate_policy(
     if not 1 <= episodes <= MAX_EPISODES or seed < 0:
         raise UserError(f"Ask for 1 to {MAX_EPISODES:,} episodes, and a seed of 0 or more.")
     count = min(episodes, _MAX_SLOTS)
-    if not env_spec.config.max_episode_steps and not env_spec.is_atari:
+    if not env_spec.config.max_episode_steps and not env_spec.family.has_time_limit:
         env_spec = env_spec._replace(step_limit=MAX_EPISODE_STEPS)
     agent.reset()
     agent.rng = np.random.default_rng(seed)
-    with contextlib.closing(open_watched(env_spec, seeds_for(count, EVALUATION_SEEDS, seed), in_worker)) as envs:
+    with contextlib.closing(env_spec.open_watched(seeds_for(count, EVALUATION_SEEDS, seed), in_worker)) as envs:
         if trained_on is not None:
             trained_on.check_fits(envs.spaces)
         actions = spaces.zeros_action(envs.spaces.action, (0,))
@@ -58,7 +58,7 @@ def evaluate_policy(
             actions[step.slots] = decision.action
             envs.send(step.slots, decision.action)
 
-        play = _first_to_start if env_spec.is_unity else _fixed_shares
+        play = _first_to_start if envs.asynchronous else _fixed_shares
         returns = play(envs, act, episodes, env_spec.step_limit)
     return Evaluation(float(np.mean(returns)), float(np.std(returns)), returns)
 
@@ -76,7 +76,7 @@ def _fixed_shares(envs: VecEnv, act: Callable[[Step], None], episodes: int, limi
 
 
 def _first_to_start(envs: VecEnv, act: Callable[[Step], None], episodes: int, limit: int | None) -> list[float]:
-    """For a Unity scene, where no slot is sure of another game."""
+    """For an asynchronous `VecEnv`, where no slot is sure of another game."""
     scores: dict[int, float] = {}  # by the order in which the games started
     playing: dict[int, int] = {}  # for each slot, its game's place in that order
     asked_at: dict[int, int] = {}

@@ -1,44 +1,20 @@
 """From a config and an environment's spaces to a model, an algorithm and an agent."""
 
 import inspect
+import logging
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from gymnasium import Space
-from gymnasium.spaces import Dict
 from paddle import nn
 
-from parlzoo import layers
-from parlzoo.algorithms import BY_NAME
-from parlzoo.common import sources, spaces
-from parlzoo.common.sources import Source
+from parlzoo.common import Source, sources, storage
 from parlzoo.common.spaces import Spaces
 from parlzoo.compat.parl_model import ParlModel, arguments_by_name, is_parl_model
-from parlzoo.config import Config, ModelConfig
+from parlzoo.config import Config, EnvConfig, registry
 from parlzoo.core import Agent, Algorithm, Model
-from parlzoo.core.tensors import on_device, seeded
+from parlzoo.core.built_in_model import BuiltInModel
+from parlzoo.core.tensors import choose_device, on_device, seeded
 from parlzoo.errors import ModelError, UserError, summarize
-
-
-class BuiltInModel(Model):
-    """The model that the config's `model` section describes."""
-
-    def __init__(self, observation_space: Space, action_space: Space, config: ModelConfig) -> None:
-        super().__init__()
-        self.encoder = _encoder(observation_space, config)
-        size, cores = self.encoder.output_size, []
-        for depth in range(0 if config.core == "none" else config.num_layers):
-            core = (layers.LSTM if config.core == "lstm" else layers.GRU)(
-                size,
-                config.hidden_size,
-                join_input=config.join_input,
-                previous_action=action_space if config.previous_action and not depth else None,
-                previous_reward=config.previous_reward and not depth,
-            )
-            size = core.output_size
-            cores.append(core)
-        if cores:
-            self.core = cores[0] if len(cores) == 1 else layers.Stack(*cores)
-        self.head = layers.ActorCritic(size, action_space)
 
 
 class AgentSpec(NamedTuple):
@@ -71,7 +47,7 @@ class AgentSpec(NamedTuple):
             model = self.build_model()
         if not model.parameters():
             raise ModelError(f"{type(model).__name__} has no parameters. Keep its layers as attributes.")
-        algorithm = _subclass(self.algorithm, Algorithm, BY_NAME[config.algorithm.name])(
+        algorithm = _subclass(self.algorithm, Algorithm, registry.ALGORITHMS.load(config.algorithm.name))(
             model,
             action_space=self.spaces.action,
             graph=config.graph,
@@ -89,17 +65,29 @@ class AgentSpec(NamedTuple):
         return agent
 
 
-def _encoder(space: Space, config: ModelConfig) -> nn.Layer:
-    chosen = getattr(layers, config.encoder)
-    if not isinstance(space, Dict):
-        return chosen(space, config.normalize)
-    entries = {key: entry for key, entry in space.items() if key != spaces.MASK or len(space) == 1}
-    return layers.DictEncoder(
-        {
-            key: (chosen if spaces.is_image(entry) else layers.mlp)(entry, config.normalize)
-            for key, entry in entries.items()
-        }
+def restore(folder: Path, model: Source | None, device: str, seed: int) -> tuple[Agent, Spaces, EnvConfig]:
+    """The agent of a checkpoint, ready to act or to be exported."""
+    record = storage.read_record(folder)
+    if "config" not in record:
+        raise UserError(f"{folder} was written by Agent.save, outside a run. Build the agent and call restore.")
+    config = Config.model_validate({**record["config"], "graph": "dynamic"})
+    spaces = Spaces.from_json(record["spaces"])
+    # Acting needs the model alone, so a user's Algorithm or Agent is not imported.
+    if config.agent.source:
+        message = "This run was trained with the agent %s. Only its model is loaded, so it may act otherwise."
+        logging.getLogger("parlzoo").warning(message, config.agent.source)
+    agent_spec = AgentSpec(
+        config, spaces, sources.anchor(model, Path()) if isinstance(model, str) else model or config.model.source
     )
+    device = choose_device(device)
+    try:
+        agent = agent_spec.build_agent(device, seed)
+    except UserError as error:
+        if model or isinstance(error, ModelError):
+            raise
+        raise UserError(f"{error}\nGive the model's class: --model FILE.py:CLASS, or load(..., model=...).") from None
+    agent.set_weights(storage.read_arrays(folder, "weights"))
+    return agent, spaces, config.env
 
 
 def _build_own_model(factory: Any, env_spaces: Spaces, kwargs: dict[str, Any]) -> Model:

@@ -5,27 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from parlzoo import env_names, runs
-from parlzoo.common import sources, spaces, tree
+from parlzoo import runs
+from parlzoo.common import Decision, Inputs, Source, sources, spaces, tree
 from parlzoo.common.base_agent import BaseAgent
-from parlzoo.common.sources import Source
-from parlzoo.common.types import Decision, Inputs
-from parlzoo.config import EnvConfig
+from parlzoo.common.runtime import require_paddle
+from parlzoo.compat.renamed import Blueprint
+from parlzoo.config import EnvConfig, registry
 from parlzoo.envs import EnvSpec
 from parlzoo.errors import UserError
 from parlzoo.evaluation import Evaluation, evaluate_policy
 from parlzoo.exports.exported_agent import ExportedAgent
 from parlzoo.exports.manifest import is_export
-from parlzoo.exports.restoring import restore
 
 
 class Policy:
     """Acts on one observation at a time, and keeps its own memory. Call `reset` when an episode starts."""
 
     def __init__(
-        self, player: BaseAgent, env_spaces: spaces.Spaces, env_config: EnvConfig | None, needs_reward: bool
+        self, player: BaseAgent, its_spaces: spaces.Spaces, env_config: EnvConfig | None, needs_reward: bool
     ) -> None:
-        self.player, self.spaces, self.env_config, self.needs_reward = player, env_spaces, env_config, needs_reward
+        self.player, self.spaces, self.env_config, self.needs_reward = player, its_spaces, env_config, needs_reward
         self.reset()
 
     def reset(self) -> None:
@@ -63,7 +62,7 @@ class Policy:
         wipe_memory: bool = False,
         env: Source | None = None,
     ) -> Evaluation:
-        """Play whole games. `wipe_memory` clears the memory before every step. `env` replaces the recorded factory."""
+        """Play full games. `wipe_memory` clears the memory before every step. `env` replaces the recorded factory."""
         try:
             return evaluate_policy(
                 self.player, self.env_spec(env), episodes, seed, greedy, wipe_memory, trained_on=self.spaces
@@ -77,13 +76,17 @@ class Policy:
             raise UserError("This export records no environment. Give one: --env FILE.py:FACTORY, or env=...")
         config = self.env_config or EnvConfig(name="The environment")
         if isinstance(env, str):
-            if not sources.is_file(env) and not env_names.is_unity(env):
+            if not sources.is_file(env) and not registry.claimant(env).by_path:
                 raise UserError(
                     f"An agent plays the environment that it was trained on, so leave out {env!r}. Give one only if "
-                    "its file has moved or none is recorded, as a FILE.py:FACTORY or a unity/PATH."
+                    "its file has moved or none is recorded, as a FILE.py:FACTORY or a player's path."
                 )
-            return EnvSpec.of(config.model_copy(update={"name": env_names.anchor(env, Path())}))
+            return EnvSpec.of(config.model_copy(update={"name": registry.claimant(env).anchor(env, Path())}))
         return EnvSpec.of(config, env)
+
+    def blueprint(self, env: Source | None = None) -> Blueprint:
+        """The earlier name of `env_spec`."""
+        return Blueprint(*self.env_spec(env))
 
 
 def load(source: str | Path | runs.Run, *, model: Source | None = None, device: str = "cpu", seed: int = 0) -> Policy:
@@ -92,13 +95,16 @@ def load(source: str | Path | runs.Run, *, model: Source | None = None, device: 
     If a run or a checkpoint was trained with a model of your own, the file that it names is imported,
     unless you give `model`. An export imports nothing.
     """
-    path = source.path if isinstance(source, runs.Run) else Path(source).expanduser()
+    path = Path(source).expanduser()
     if is_export(path):
         if model is not None or device not in ("cpu", "auto"):
             raise UserError(f"{path} is an export, which holds its model and runs on the CPU. Give no model or device.")
         player = ExportedAgent(path, seed)
         return Policy(player, player.spaces, player.manifest.env, player.reads("previous_reward"))
-    agent, env_spaces, env_config = restore(path, model, device, seed)
+    checkpoint = runs.find_checkpoint(path)
+    require_paddle()
     from parlzoo.core.shapes import reads_previous_reward
+    from parlzoo.factory import restore
 
+    agent, env_spaces, env_config = restore(checkpoint, model, device, seed)
     return Policy(agent, env_spaces, env_config, reads_previous_reward(agent.algorithm.model, env_spaces))

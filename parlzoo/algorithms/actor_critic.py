@@ -2,7 +2,7 @@
 
 from paddle import Tensor
 
-from parlzoo.common.types import Output
+from parlzoo.common import Output
 from parlzoo.core import Algorithm, Minibatch
 from parlzoo.core.algorithm import Metrics
 from parlzoo.layers import distribution

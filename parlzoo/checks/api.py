@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from parlzoo.checks.report import Report
+from parlzoo.common import Source
 from parlzoo.common.runtime import require_paddle
-from parlzoo.common.sources import Source
-from parlzoo.config import Layer, layer_from_pairs
-from parlzoo.envs.unity import one_play
+from parlzoo.config import Layer, layer_from_pairs, registry
 from parlzoo.training.launcher import Request, layers_of
 from parlzoo.training.preflight import plan
 
@@ -28,7 +27,7 @@ def check(
     return check_layers(layers_of(config), "check()", model, env, [layer_from_pairs("set", set or {})])
 
 
-@one_play()
+@registry.sessions()
 def check_layers(
     before: list[Layer], origin: str, model: Source | None, env: Source | None, after: list[Layer]
 ) -> Report:

@@ -6,13 +6,11 @@ import numpy as np
 import paddle
 from paddle import Tensor
 
-from parlzoo.checks.probe import Case, Probe, differ, listed
-from parlzoo.common import tree
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Inputs, Output
+from parlzoo.checks.probe import Case, Probe, differ
+from parlzoo.common import Inputs, Output, Tree, tree
 from parlzoo.core.static_graph import Compiled
 from parlzoo.core.tensors import to_arrays, to_tensors
-from parlzoo.errors import ModelError
+from parlzoo.errors import ModelError, listed
 
 Gradients = dict[str, np.ndarray]
 _CUTS = "detach(), stop_gradient, no_grad or numpy()"

@@ -3,9 +3,9 @@
 import numpy as np
 from paddle import Tensor, nn
 
-from parlzoo.checks.probe import ROWS, STEPS, Case, Probe, blend, differ, listed
-from parlzoo.common import tree
-from parlzoo.errors import ModelError
+from parlzoo.checks.probe import ROWS, STEPS, Case, Probe, blend, differ
+from parlzoo.common import paddle_compat, tree
+from parlzoo.errors import ModelError, listed
 
 
 def check_finite(probe: Probe) -> None:
@@ -126,13 +126,9 @@ def _layers_named(model: nn.Layer, word: str) -> str:
 
 
 def _attributes(model: nn.Layer) -> dict[str, list[bytes]]:
-    """The numbers that each layer holds outside its parameters. Paddle files a tensor attribute under buffers."""
-    found = {}
-    for path, layer in model.named_sublayers(include_self=True):
-        public = {name: value for name, value in vars(layer).items() if name not in ("_parameters", "_buffers")}
-        for name, value in {**public, **layer._buffers}.items():
-            found[f"{path or 'self'}.{name}"] = _numbers(value)
-    return found
+    """The numbers that each layer holds outside its parameters."""
+    held = ((path, paddle_compat.attributes(layer)) for path, layer in model.named_sublayers(include_self=True))
+    return {f"{path or 'self'}.{name}": _numbers(value) for path, each in held for name, value in each.items()}
 
 
 def _numbers(value: object) -> list[bytes]:

@@ -1,6 +1,5 @@
 """A model made ready to be examined, and inputs on which a fault would show."""
 
-import contextlib
 import copy
 import math
 from typing import Any, NamedTuple
@@ -10,21 +9,15 @@ import paddle
 from gymnasium import Space
 from gymnasium.spaces import Dict
 
-from parlzoo.common import tree
+from parlzoo.common import Inputs, Output, Tree, tree
 from parlzoo.common.spaces import Spaces
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Inputs, Output
 from parlzoo.core import Agent
 from parlzoo.core.model import run_model
 from parlzoo.core.tensors import to_arrays, to_tensors
-from parlzoo.envs import EnvSpec, open_watched, seeds_for
-from parlzoo.layers import Normalize
-from parlzoo.rollout.async_collector import collector_for
-from parlzoo.training.calibration import RandomAgent
+from parlzoo.training.calibration import fitting_normalizers
 
 STEPS, ROWS = 6, 5  # with no common factor, so that a reshape that swaps them scrambles every row
 TOLERANCE = 1e-4  # of the largest value; float32's rounding stays near 1e-6
-_PLAYED_STEPS = 48
 
 # Where episodes start, as (step, row): at once, midway, twice running, at the very end, and in row 4 never.
 _STARTS = [(0, 0), (2, 1), (3, 2), (4, 2), (5, 3)]
@@ -41,12 +34,6 @@ class Case(NamedTuple):
         return Case(tree.take(self.inputs, (slice(None), index)), tree.take(self.state, index))
 
 
-def play_at_random(env_spec: EnvSpec, seed: int, in_worker: bool) -> Inputs:
-    with contextlib.closing(open_watched(env_spec, seeds_for(ROWS, seed), in_worker)) as envs:
-        batch, _ = collector_for(envs, RandomAgent(envs.spaces.action, seed), _PLAYED_STEPS).collect()
-    return batch.inputs
-
-
 class Probe:
     """Changes the agent's weights. `case` and `other` have the same shapes, and differ in all else."""
 
@@ -58,7 +45,8 @@ class Probe:
         # Many environments show one picture most of the time, and swapping like for like would reveal nothing.
         seen = zip(*tree.leaves(self._played.observation), strict=True)
         self._distinct = list({hash(b"".join(x.tobytes() for x in parts)): i for i, parts in enumerate(seen)}.values())
-        self._fit_normalizers(played)
+        with fitting_normalizers(agent) as show:
+            show(played)
         self.shake_weights()
         self.case = Case(self.draw(_STARTS), self._warm_state(since=0))
         self.other = Case(self.draw(_OTHER_STARTS), self._warm_state(since=2))
@@ -106,22 +94,6 @@ class Probe:
         inputs = self.draw([(step, row) for step in {0, since} for row in range(ROWS)])
         return self.run(Case(inputs, self.agent.initial_state(ROWS)))[1]
 
-    def _fit_normalizers(self, played: Inputs) -> None:
-        seen: dict[Normalize, list[np.ndarray]] = {}
-
-        def record(layer: Normalize, arguments: tuple) -> None:
-            seen.setdefault(layer, []).append(arguments[0].numpy().reshape(-1, *layer.shape))
-
-        layers = [layer for layer in self.model.sublayers() if isinstance(layer, Normalize)]
-        with contextlib.ExitStack() as stack:
-            for layer in layers:
-                stack.callback(layer.register_forward_pre_hook(record).remove)
-            if layers:
-                self.run(Case(played, self.agent.initial_state(ROWS)))
-        for layer, parts in seen.items():
-            x = np.concatenate(parts)
-            layer.fit(np.asarray(x.mean(0, dtype=np.float64)), np.asarray(x.var(0, dtype=np.float64)))
-
 
 def differ(a: Tree, b: Tree, where: Any = ...) -> bool:
     """Whether any array differs from its match by more than rounding, at the index `where`."""
@@ -138,10 +110,6 @@ def differ(a: Tree, b: Tree, where: Any = ...) -> bool:
 def blend(keep: np.ndarray, ours: Tree, theirs: Tree) -> Tree:
     """`ours` where `keep`, which covers the leading axes, and `theirs` elsewhere."""
     return tree.apply(lambda a, b: np.where(keep.reshape(keep.shape + (1,) * (a.ndim - keep.ndim)), a, b), ours, theirs)
-
-
-def listed(names: list[str]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
 def _sample_like(observation: Tree, space: Space) -> Tree:

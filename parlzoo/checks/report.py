@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 class Result(NamedTuple):
     name: str
     status: Literal["ok", "failed", "skipped"]
-    detail: str  # what holds; or what is wrong and the mend; or why it was not tried
+    detail: str  # what holds; or what is wrong and the fix; or why it was not tried
 
 
 @dataclass(frozen=True)

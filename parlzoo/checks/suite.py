@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from parlzoo.checks import gradients, leaks
-from parlzoo.checks.probe import Probe, play_at_random
+from parlzoo.checks.probe import ROWS, Probe
 from parlzoo.checks.report import Result
 from parlzoo.core.shapes import LayerShapes, trace_shapes
 from parlzoo.core.tensors import on_device
-from parlzoo.envs import EnvSpec
+from parlzoo.envs import EnvSpec, seeds_for
 from parlzoo.errors import ModelError, UserError, summarize
 from parlzoo.exports import export_agent, onnx_available
 from parlzoo.factory import AgentSpec
+from parlzoo.training.calibration import play_at_random
+
+_PLAYED_STEPS = 48
 
 
 class Check(NamedTuple):
@@ -57,8 +60,9 @@ def run_checks(agent_spec: AgentSpec, env_spec: EnvSpec) -> tuple[list[LayerShap
             shapes = trace_shapes(agent_spec.build_model(), agent_spec.spaces)
         except ModelError as error:
             return [], [Result("shapes", "failed", str(error)), *(_skip(check, "shapes") for check in CHECKS)]
-        played = play_at_random(env_spec, agent_spec.config.seed, in_worker=agent_spec.config.actors.count > 0)
-        probe = functools.cache(lambda: Probe(agent, agent_spec.spaces, played))
+        seed, in_worker = agent_spec.config.seed, agent_spec.config.actors.count > 0
+        (played,) = play_at_random(env_spec, seeds_for(ROWS, seed), seed, _PLAYED_STEPS, 1, in_worker)
+        probe = functools.cache(lambda: Probe(agent, agent_spec.spaces, played.inputs))
         results = [Result("shapes", "ok", "Each layer fits the next, and the outputs fit the actions.")]
         causes: dict[str, str] = {}  # for each check that did not pass, the finding behind that
         for check in CHECKS:
@@ -85,4 +89,4 @@ def _try(check: Check, probe: Callable[[], Probe]) -> Result:
 
 
 def _skip(check: Check, cause: str) -> Result:
-    return Result(check.name, "skipped", f"Mend `{cause}` first.")
+    return Result(check.name, "skipped", f"Fix `{cause}` first.")

@@ -1,8 +1,7 @@
 """Try a model on its environment, and say what would make it train badly."""
 
 import argparse
-import contextlib
-import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from parlzoo.checks.api import check_layers
@@ -18,10 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="any config key; may be repeated")
 
 
-def run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace, say: Callable[..., None]) -> int:
     layers = [read_file(options.config)] if options.config else []
     assignments = [read_assignment(text) for text in options.set]
-    with contextlib.redirect_stdout(sys.stderr):  # the user's code may print
-        report = check_layers(layers, "the flags", options.model, options.env, assignments)
-    print(report)
+    report = check_layers(layers, "the flags", options.model, options.env, assignments)
+    say(report)
     return 0 if report.ok else 2

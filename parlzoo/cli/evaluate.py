@@ -1,9 +1,8 @@
-"""Play whole games with a trained agent, and print their scores."""
+"""Play full games with a trained agent, and print their scores."""
 
 import argparse
-import contextlib
 import json
-import sys
+from collections.abc import Callable
 
 from parlzoo.policy import load
 
@@ -25,23 +24,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_episode_arguments(parser)
     add = parser.add_argument
     add("--episodes", type=int, default=10, help="default: 10")
-    add(
-        "--wipe-memory",
-        action="store_true",
-        help="clear the memory before every step, to see what it is worth",
-    )
+    add("--wipe-memory", action="store_true", help="clear the memory before every step, to see what it is worth")
     add("--json", action="store_true", help="print mean, std and returns as JSON")
 
 
-def run(options: argparse.Namespace) -> None:
-    with contextlib.redirect_stdout(sys.stderr):  # the user's code may print
-        policy = load(options.source, model=options.model)
-        result = policy.evaluate(
-            options.episodes, seed=options.seed, greedy=options.greedy, wipe_memory=options.wipe_memory, env=options.env
-        )
+def run(options: argparse.Namespace, say: Callable[..., None]) -> None:
+    policy = load(options.source, model=options.model)
+    result = policy.evaluate(
+        options.episodes, seed=options.seed, greedy=options.greedy, wipe_memory=options.wipe_memory, env=options.env
+    )
     if options.json:
-        print(json.dumps(result._asdict()))
+        say(json.dumps(result._asdict()))
         return
     spread = f"standard deviation {result.std:.2f}, {options.episodes} games" if options.episodes > 1 else "1 game"
-    print(f"Mean {result.mean:.2f}, {spread}")
-    print("Returns:", " ".join(f"{score:g}" for score in result.returns))
+    say(f"Mean {result.mean:.2f}, {spread}")
+    say("Returns:", " ".join(f"{score:g}" for score in result.returns))

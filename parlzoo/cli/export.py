@@ -1,8 +1,7 @@
 """Export a trained agent, with its memory, for Paddle Inference or ONNX Runtime."""
 
 import argparse
-import contextlib
-import sys
+from collections.abc import Callable
 
 from parlzoo.cli.evaluate import add_source_arguments
 from parlzoo.exports.exporter import FORMATS, export
@@ -15,11 +14,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=FORMATS, default="paddle", help="default: paddle")
 
 
-def run(options: argparse.Namespace) -> None:
-    with contextlib.redirect_stdout(sys.stderr):  # the user's code may print
-        out = export(options.source, options.out, options.format, options.model)
+def run(options: argparse.Namespace, say: Callable[..., None]) -> None:
+    out = export(options.source, options.out, options.format, options.model)
     manifest = read_manifest(out)
     assert manifest.parity is not None
-    print(f"Exported to {out}. It matches the model within {max(manifest.parity.differences.values()):.1e}.")
-    print("Inputs: ", ", ".join(port.name for port in (*manifest.inputs, *manifest.state)))
-    print("Outputs:", ", ".join(port.name for port in manifest.outputs))
+    say(f"Exported to {out}. It matches the model within {max(manifest.parity.differences.values()):.1e}.")
+    say("Inputs: ", ", ".join(port.name for port in (*manifest.inputs, *manifest.state)))
+    say("Outputs:", ", ".join(port.name for port in manifest.outputs))

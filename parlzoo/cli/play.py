@@ -1,10 +1,10 @@
 """Record a game as a GIF or an MP4, with the policy, the value and the memory beside it."""
 
 import argparse
-import contextlib
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from parlzoo.cli.evaluate import add_episode_arguments
@@ -22,29 +22,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(options: argparse.Namespace) -> None:
-    with contextlib.redirect_stdout(sys.stderr):  # the user's code may print
-        recording = play(
-            options.source,
-            options.out,
-            seed=options.seed,
-            greedy=options.greedy,
-            max_steps=options.max_steps,
-            model=options.model,
-            env=options.env,
-        )
-    print(f"Recorded {recording.steps:,} steps to {recording.path}. Score {recording.score:g}.")
+def run(options: argparse.Namespace, say: Callable[..., None]) -> None:
+    recording = play(
+        options.source,
+        options.out,
+        seed=options.seed,
+        greedy=options.greedy,
+        max_steps=options.max_steps,
+        model=options.model,
+        env=options.env,
+    )
+    say(f"Recorded {recording.steps:,} steps to {recording.path}. Score {recording.score:g}.")
     if not recording.finished:
-        print("The game was not over. Raise --max-steps to see all of it.")
-    if options.out is None and not (_has_a_display() and _show(recording.path.resolve())):
-        print("Open it in a browser or an image viewer.")
+        say("The game was not over. Raise --max-steps to see all of it.")
+    if options.out is None:
+        shown = _has_a_display() and _show(recording.path.resolve())
+        say("Opening it in your viewer." if shown else "Open it in a browser or an image viewer.")
 
 
 def _has_a_display() -> bool:
     """Whether someone is watching, on a screen that this process can reach."""
     if sys.platform in ("win32", "darwin"):
-        return sys.stdout.isatty() and "SSH_CONNECTION" not in os.environ
-    return sys.stdout.isatty() and bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+        return os.isatty(1) and "SSH_CONNECTION" not in os.environ
+    return os.isatty(1) and bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
 def _show(path: Path) -> bool:
@@ -58,5 +58,4 @@ def _show(path: Path) -> bool:
             subprocess.Popen([*viewer, path], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
     except OSError:
         return False
-    print("Opening it in your viewer.")
     return True

@@ -1,10 +1,10 @@
 """Train many runs: over environments, seeds and settings."""
 
 import argparse
-import contextlib
 import json
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from parlzoo.cli.train import add_setting_arguments, read_settings
@@ -16,26 +16,25 @@ from parlzoo.sweeps.pool import MAX_WORKERS
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_setting_arguments(parser)
     add = parser.add_argument
-    add("--envs", metavar="A,B", help="environments; also bsuite/EXPERIMENT, or bsuite/SWEEP")
+    add("--envs", metavar="A,B", help="environments, or a name that stands for many")
     add("--seeds", metavar="1,2", help="seeds; also a range, such as 1-5")
     add("--vary", action="append", default=[], metavar="KEY=A,B", help="values of any config key; may be repeated")
     add("--workers", type=int, metavar="N", help="runs at a time (default: one for every two cores)")
     add("--run-id", help="goes before each run's name")
-    add("--resume", action="store_true", help="skip finished runs and go on with the rest; alone, the last sweep")
+    add("--resume", action="store_true", help="skip finished runs and resume the rest; alone, the last sweep")
     add("--force", action="store_true", help="replace runs that exist")
 
 
-def run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace, say: Callable[..., None]) -> int:
     if options.workers is not None and not 1 <= options.workers <= MAX_WORKERS:
         raise UserError(f"--workers is {options.workers}, but should be from 1 to {MAX_WORKERS}.")
     runs_dir = options.runs_dir.expanduser().resolve()
-    with contextlib.redirect_stdout(sys.stderr):  # the user's code may print
-        grid = _read_grid(options, runs_dir)
-        jobs = plan_jobs(grid, runs_dir, options.resume, options.force)
-        if options.dry_run:
-            configs = {job.run.path.name: job.request.prepare()[0].config.to_json() for job in jobs}
+    grid = _read_grid(options, runs_dir)
+    jobs = plan_jobs(grid, runs_dir, options.resume, options.force)
     if options.dry_run:
-        print(json.dumps(configs, indent=2))
+        configs = {job.run.path.name: job.request.prepare()[0].config.to_json() for job in jobs}
+    if options.dry_run:
+        say(json.dumps(configs, indent=2))
         return 0
     try:
         runs_dir.mkdir(parents=True, exist_ok=True)
@@ -46,8 +45,8 @@ def run(options: argparse.Namespace) -> int:
     for failed, reason in failures.items():
         print(f"\nerror: {failed.path.name}: {reason}", file=sys.stderr)
     skipped = sum(job.done for job in jobs)
-    print(f"{len(jobs) - skipped - len(failures)} trained, {skipped} already finished, {len(failures)} failed.")
-    print(f"Report: parlzoo report {shlex.quote(str(runs_dir))}")
+    say(f"{len(jobs) - skipped - len(failures)} trained, {skipped} already finished, {len(failures)} failed.")
+    say(f"Report: parlzoo report {shlex.quote(str(runs_dir))}")
     return 1 if failures else 0
 
 

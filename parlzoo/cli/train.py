@@ -1,16 +1,15 @@
 """Train an agent."""
 
 import argparse
-import contextlib
 import json
-import sys
+from collections.abc import Callable
 from pathlib import Path
 
-from parlzoo.config import Layer, read_assignment, read_file
+from parlzoo.config import Layer, read_assignment, read_file, registry
 from parlzoo.training.launcher import Request
 from parlzoo.training.progress import ProgressDisplay
 
-ENV_HELP = "an Atari game, a Gymnasium id, CueRecall, FILE.py:FACTORY, bsuite/ID or unity/PATH (default: Pong)"
+ENV_HELP = f"{', '.join(family.usage for family in registry.families() if family.usage)} (default: Pong)"
 
 
 def add_setting_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,9 +25,7 @@ def add_setting_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", metavar="auto|cpu|gpu[:N]")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="any config key; may be repeated")
     add("--runs-dir", type=Path, default=Path("runs"), help="default: runs")
-    add(
-        "--init-from", type=Path, metavar="SOURCE", help="first weights: a run, a checkpoint, a zoo name or PARL's file"
-    )
+    add("--init-from", type=Path, metavar="SOURCE", help="first weights: a run, checkpoint, zoo name or PARL's file")
     add("--dry-run", action="store_true", help="check everything, and print the resolved config as JSON")
 
 
@@ -36,14 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_setting_arguments(parser)
     add = parser.add_argument
     add("--run-id", help="the run's folder name (default: algorithm, environment and time)")
-    add(
-        "--resume",
-        nargs="?",
-        const=True,
-        default=False,
-        metavar="RUN_ID",
-        help="go on with a run: its id or its folder",
-    )
+    add("--resume", nargs="?", const=True, default=False, metavar="RUN_ID", help="resume a run: its id or its folder")
     add("--force", action="store_true", help="replace a run that exists")
 
 
@@ -54,7 +44,7 @@ def read_settings(config: Path | None, options: argparse.Namespace) -> list[Laye
     return [*request.layers, *map(read_assignment, options.set)]
 
 
-def run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace, say: Callable[..., None]) -> None:
     config, runs_dir, run_id = options.config, options.runs_dir, options.run_id
     if isinstance(word := options.resume, str) and word != run_id:
         if run_id is not None:  # so the word after --resume is the config file
@@ -66,12 +56,11 @@ def run(options: argparse.Namespace) -> None:
     layers = read_settings(config, options)
     request = Request(layers, runs_dir, run_id, bool(options.resume), options.force, options.init_from)
     if options.dry_run:
-        with contextlib.redirect_stdout(sys.stderr):  # the user's code may print
-            agent_spec, _, _ = request.prepare()
-        print(json.dumps(agent_spec.config.to_json(), indent=2))
+        agent_spec, _, _ = request.prepare()
+        say(json.dumps(agent_spec.config.to_json(), indent=2))
         return
     finished = request.start([ProgressDisplay()])
     last = (finished.metrics() or [{}])[-1]
     if "eval/return" in last:
-        print(f"Evaluation: mean {last['eval/return']:.2f}, standard deviation {last['eval/return_std']:.2f}")
-    print(f"Run: {finished.path}")
+        say(f"Evaluation: mean {last['eval/return']:.2f}, standard deviation {last['eval/return_std']:.2f}")
+    say(f"Run: {finished.path}")

@@ -6,9 +6,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
-from parlzoo.common import spaces, tree
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Decision, Inputs, Output
+from parlzoo.common import Decision, Inputs, Output, Tree, spaces, tree
 from parlzoo.errors import TrainingError
 
 

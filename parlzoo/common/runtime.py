@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import importlib.util
 import os
 import platform
@@ -23,9 +24,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _AVX512 = {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"}  # MKL's kernels use all five
 
 
-def tune_process() -> None:
-    """Choose MKL's fast path and keep freed memory. docs/performance.md gives the reasons."""
-    warnings.filterwarnings("ignore", message="No ccache found")  # parlzoo compiles nothing
+def choose_mkl_path() -> None:
+    """On an AMD processor, MKL must hear of its fast path before its first call, so this is done on import."""
     if "MKL_DEBUG_CPU_TYPE" not in os.environ and (path := _mkl_path(_read("/proc/cpuinfo"))):
         os.environ["MKL_DEBUG_CPU_TYPE"] = path
         if _mkl_has_chosen():
@@ -34,12 +34,17 @@ def tune_process() -> None:
                 f"this AMD processor. Import parlzoo first, or set MKL_DEBUG_CPU_TYPE={path}.",
                 stacklevel=2,
             )
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Done when the first algorithm is built. docs/performance.md gives the reason."""
     set_by_user = any(name.startswith("MALLOC_") for name in os.environ)
     set_by_user |= "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
     if not set_by_user and sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         # By default each large tensor is mapped, and its pages faulted in, afresh.
         libc = ctypes.CDLL(None)
-        # Older versions refuse more than 32 MB, and the second setting alone would make things worse.
+        # Older versions reject more than 32 MB, and the second setting alone would make things worse.
         if libc.mallopt(_M_MMAP_THRESHOLD, 1 << 30) or libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20):
             libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
@@ -89,3 +94,5 @@ def thread_count() -> int:
 def require_paddle() -> None:
     if importlib.util.find_spec("paddle") is None:
         raise UserError(INSTALL_PADDLE)
+    if "paddle" not in sys.modules:  # its import warns of this, but parlzoo compiles nothing
+        warnings.filterwarnings("ignore", message="No ccache found")

@@ -6,9 +6,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
-from parlzoo.common import tree
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Inputs
+from parlzoo.common import Inputs, Tree, tree
 from parlzoo.errors import UserError
 
 MASK = "action_mask"
@@ -32,6 +30,10 @@ class Spaces(NamedTuple):
             action_mask=np.ones((*shape, policy_size(self.action)), bool) if self.masked else None,
         )
 
+    def blank_inputs(self, *shape: int) -> Inputs:
+        """The earlier name of `zeros_inputs`."""
+        return self.zeros_inputs(*shape)
+
     def check_fits(self, other: "Spaces") -> None:
         """Raise unless an agent that was trained on these spaces can act in `other`."""
         shapes = [tree.apply(np.shape, each.zeros_inputs(1)) for each in (self, other)]
@@ -39,11 +41,7 @@ class Spaces(NamedTuple):
             raise UserError(f"The agent was trained on {self}, but the environment has {other}. Use the same one.")
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "observation": _to_json(self.observation),
-            "action": _to_json(self.action),
-            "masked": self.masked,
-        }
+        return {"observation": _to_json(self.observation), "action": _to_json(self.action), "masked": self.masked}
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Spaces":
@@ -169,10 +167,7 @@ def _to_json(space: Space) -> dict[str, Any]:
     assert isinstance(space, Box)
     # Bounds are text because JSON has no infinity, and one value where they are all alike.
     low, high = ((b.flat[0] if (b == b.flat[0]).all() else b) for b in (space.low, space.high))
-    bounds = {
-        "low": np.asarray(low, float).astype(str).tolist(),
-        "high": np.asarray(high, float).astype(str).tolist(),
-    }
+    bounds = {"low": np.asarray(low, float).astype(str).tolist(), "high": np.asarray(high, float).astype(str).tolist()}
     return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
 
 

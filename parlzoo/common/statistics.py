@@ -1,6 +1,5 @@
 """Intervals over seeds, and the interquartile mean of Agarwal et al. (2021)."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,15 +9,11 @@ RESAMPLES = 10_000
 _AT_ONCE = 500  # resamples, which bounds the memory
 
 
-@functools.cache
 def t_quantile(freedom: int) -> float:
-    """The half-width of Student's central interval.
+    """The half-width of Student's central interval."""
+    from scipy.special import stdtrit  # slow to import
 
-    With t = sqrt(freedom) tan(angle), the density is cos(angle)^(freedom - 1), on a finite range.
-    """
-    angles = np.linspace(0, np.pi / 2, 20_001)
-    mass = np.append(0, np.cumsum(np.cos((angles[:-1] + angles[1:]) / 2) ** (freedom - 1)))
-    return float(np.sqrt(freedom) * np.tan(np.interp(LEVEL * mass[-1], mass, angles)))
+    return float(stdtrit(freedom, (1 + LEVEL) / 2))
 
 
 def margin(values: np.ndarray) -> np.ndarray:

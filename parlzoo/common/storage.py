@@ -1,4 +1,4 @@
-"""The checkpoint format: a folder of safetensors files and one JSON record, written whole or not at all."""
+"""The checkpoint format: a folder of safetensors files and one JSON record, written completely or not at all."""
 
 import contextlib
 import hashlib
@@ -93,14 +93,20 @@ def write_checkpoint(folder: Path, parts: dict[str, Arrays], record: dict[str, A
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def read_record(folder: Path) -> dict[str, Any]:
+def read_versioned(file: Path, newest: int, damaged: UserError) -> dict[str, Any]:
+    """A JSON record with a `format_version` of at most `newest`. Raises `damaged` if it can't be read."""
     try:
-        record = json.loads((folder / RECORD).read_bytes())
+        record = json.loads(file.read_bytes())
         version = int(record["format_version"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise _damaged(folder, f"{RECORD} is missing or unreadable") from error
-    if version > FORMAT_VERSION:
-        raise UserError(f"{folder} has format version {version}, from a newer parlzoo. Upgrade parlzoo.")
+    except (OSError, ValueError, KeyError, TypeError):
+        raise damaged from None
+    if version > newest:
+        raise UserError(f"{file} has format version {version}, from a newer parlzoo. Upgrade parlzoo.")
+    return record
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    record = read_versioned(folder / RECORD, FORMAT_VERSION, _damaged(folder, f"{RECORD} is missing or unreadable"))
     if record.pop("record_sha256", None) != _digest(record):
         raise _damaged(folder, f"{RECORD} does not match its checksum")
     return record

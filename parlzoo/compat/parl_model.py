@@ -8,9 +8,7 @@ import paddle
 from gymnasium.spaces import Box, Dict, Discrete
 from paddle import Tensor, nn
 
-from parlzoo.common import spaces, tree
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Inputs, Output
+from parlzoo.common import Inputs, Output, Tree, paddle_compat, spaces, tree
 from parlzoo.core import Model
 from parlzoo.errors import ModelError
 
@@ -20,11 +18,7 @@ class ParlModel(Model):
 
     def __init__(self, model: nn.Layer, env_spaces: spaces.Spaces) -> None:
         super().__init__()
-        # Its parts are adopted under their own names, with no prefix, so that PARL's saved weights fit.
-        self._sub_layers.update(model._sub_layers)
-        self._parameters.update(model._parameters)
-        self._buffers.update(model._buffers)
-        self._non_persistable_buffer_names_set.update(model._non_persistable_buffer_names_set)
+        paddle_compat.adopt_parts(self, model)
         self._original = (model,)  # in a tuple, or Paddle would list it as a sublayer too
         self._continuous = isinstance(env_spaces.action, Box)
 

@@ -1,7 +1,7 @@
 """Reads the file that PARL's `agent.save` writes, without running any of it.
 
 The file is a pickle, and a pickle may call any function. So it never reaches `pickle.load`: the few
-instructions that build a dict of arrays are carried out here, on inert stand-ins, and any other is refused.
+instructions that build a dict of arrays are carried out here, on inert stand-ins, and any other is rejected.
 """
 
 import pickletools

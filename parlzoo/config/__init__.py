@@ -1,22 +1,14 @@
 """One typed schema for YAML files, `--set` and Python."""
 
-from parlzoo.config.defaults import ALGORITHMS, Kind, algorithm_config
-from parlzoo.config.loader import Layer, layer_from_pairs, read_assignment, read_file, to_yaml
+from parlzoo.config import registry
+from parlzoo.config.defaults import Kind, Values, algorithm_config, merge
+from parlzoo.config.loader import Key, Layer, layer_from_pairs, read_assignment, read_file, to_yaml
+from parlzoo.config.registry import EnvName
 from parlzoo.config.resolver import resolve
 from parlzoo.config.schema import AlgorithmConfig, Config, EnvConfig, ModelConfig
 
-__all__ = [
-    "ALGORITHMS",
-    "AlgorithmConfig",
-    "Config",
-    "EnvConfig",
-    "Kind",
-    "Layer",
-    "ModelConfig",
-    "algorithm_config",
-    "layer_from_pairs",
-    "read_assignment",
-    "read_file",
-    "resolve",
-    "to_yaml",
-]
+ALGORITHMS = tuple(registry.ALGORITHMS)  # the built-in ones
+
+__all__ = ["ALGORITHMS", "AlgorithmConfig", "Config", "EnvConfig", "ModelConfig", "registry"]
+__all__ += ["EnvName", "Key", "Kind", "Layer", "Values"]
+__all__ += ["algorithm_config", "layer_from_pairs", "merge", "read_assignment", "read_file", "resolve", "to_yaml"]

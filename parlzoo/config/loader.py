@@ -12,6 +12,7 @@ import charset_normalizer
 from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.parser import Parser
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from parlzoo.config.defaults import Values, merge
@@ -60,6 +61,40 @@ class _Constructor(SafeConstructor):
 
 _Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.construct_typed)
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+class _LimitedParser(Parser):
+    """Counts what the text would expand to as it is read, without expanding it."""
+
+    def __init__(self, loader: Any) -> None:
+        super().__init__(loader)
+        self._total = 0
+        self._opened: list[list[Any]] = []  # anchor, values before it, and height, of each open collection
+        self._anchors: dict[str, tuple[int, int]] = {}
+
+    def get_event(self) -> Any:
+        event, opened, height = super().get_event(), self._opened, 0
+        if isinstance(event, events.AliasEvent):
+            if any(anchor == event.anchor for anchor, _, _ in opened):
+                raise ConfigError(f"the alias *{event.anchor} holds itself. Write its values out.")
+            size, height = self._anchors.get(event.anchor, (1, 0))
+            self._total += size
+        elif isinstance(event, events.CollectionStartEvent):
+            opened.append([event.anchor, self._total, 1])
+            self._total += 1
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, before, height = opened.pop()
+            self._anchors[anchor] = (self._total - before, height)
+        elif isinstance(event, events.ScalarEvent):
+            size = 1 + len(event.value) // _LETTERS_IN_A_VALUE
+            self._total, self._anchors[event.anchor] = self._total + size, (size, 0)
+        if opened:
+            opened[-1][2] = max(opened[-1][2], height + 1)
+        if len(opened) + height > MAX_DEPTH:
+            raise ConfigError(f"values may be nested at most {MAX_DEPTH} deep. Flatten them.")
+        if self._total > MAX_VALUES:
+            raise ConfigError(f"it may hold at most {MAX_VALUES:,} values, aliases expanded. Shorten it.")
+        return event
 
 
 def read_file(path: Path) -> Layer:
@@ -131,16 +166,15 @@ def _quoted(value: Any) -> Any:
 def _parse(text: str, layer: Layer, key: Key = ()) -> Any:
     text = _ODD_GAP.sub(" ", text)
     yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor, yaml.allow_duplicate_keys = _Constructor, True
+    yaml.Parser, yaml.Constructor, yaml.allow_duplicate_keys = _LimitedParser, _Constructor, True
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            _check_limits(YAML(typ="safe", pure=True).parse(text), layer.origin)
-            _note_lines(yaml.compose(text), key, layer)
-            return yaml.load(text)
+            _note_lines(document := yaml.compose(text), key, layer)
+            return document and yaml.constructor.construct_document(document)
+    except ConfigError as error:
+        raise ConfigError(f"{layer.origin}: {error}") from None
     except (YAMLError, TypeError, ValueError, KeyError) as error:
-        if isinstance(error, ConfigError):
-            raise
         raise ConfigError(_explain(error, text, layer.origin)) from None
 
 
@@ -159,35 +193,6 @@ def _explain(error: Exception, text: str, origin: str) -> str:
             return f"{origin}, line {index + 1}: this colon is a full-width one. Type a plain colon and a space."
     problem = getattr(error, "problem", "")
     return f"{place}: {problem}. Check the indentation, brackets, quotes and colons on this line and the one before."
-
-
-def _check_limits(stream: Any, origin: str) -> None:
-    """Count what the text would expand to, without expanding it."""
-    total = 0
-    opened: list[list[Any]] = []  # anchor, values before it, and height, of each open collection
-    anchors: dict[str, tuple[int, int]] = {}
-    for event in stream:
-        height = 0
-        if isinstance(event, events.AliasEvent):
-            if any(anchor == event.anchor for anchor, _, _ in opened):
-                raise ConfigError(f"{origin}: the alias *{event.anchor} holds itself. Write its values out.")
-            size, height = anchors.get(event.anchor, (1, 0))
-            total += size
-        elif isinstance(event, events.CollectionStartEvent):
-            opened.append([event.anchor, total, 1])
-            total += 1
-        elif isinstance(event, events.CollectionEndEvent):
-            anchor, before, height = opened.pop()
-            anchors[anchor] = (total - before, height)
-        elif isinstance(event, events.ScalarEvent):
-            size = 1 + len(event.value) // _LETTERS_IN_A_VALUE
-            total, anchors[event.anchor] = total + size, (size, 0)
-        if opened:
-            opened[-1][2] = max(opened[-1][2], height + 1)
-        if len(opened) + height > MAX_DEPTH:
-            raise ConfigError(f"{origin}: values may be nested at most {MAX_DEPTH} deep. Flatten them.")
-        if total > MAX_VALUES:
-            raise ConfigError(f"{origin}: it may hold at most {MAX_VALUES:,} values, aliases expanded. Shorten it.")
 
 
 def _note_lines(node: Any, key: Key, layer: Layer) -> None:

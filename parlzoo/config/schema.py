@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from parlzoo.config.values import Amount, Count, Device, Fraction, Kwargs, Positive, Schedule, Whole, Word
+from parlzoo.config import registry
+from parlzoo.config.values import Amount, Count, Device, Fraction, Kwargs, Positive, Schedule, Whole, Word, one_of
 
 
 class Section(BaseModel):
@@ -37,14 +38,11 @@ class EnvConfig(Section):
         return [{"source": w} if isinstance(w, str) else w for w in entries] if isinstance(entries, list) else entries
 
 
-ATARI_KEYS = ("image_size", "frame_stack", "sticky_actions", "flicker", "life_loss_ends_return")
-
-
 class ModelConfig(Section):
     source: str | None = None
     kwargs: Kwargs = {}
-    encoder: Annotated[Literal["small", "nature", "resnet", "mlp"], Word] = "small"
-    core: Annotated[Literal["lstm", "gru", "none"], Word] = "lstm"
+    encoder: Annotated[str, Word, one_of(registry.ENCODERS)] = "small"
+    core: Annotated[str, Word, one_of(registry.CORES, "none")] = "lstm"
     hidden_size: Annotated[Count, Field(le=8192)] = 128
     num_layers: Annotated[Count, Field(le=16)] = 1
     normalize: bool = True
@@ -142,11 +140,12 @@ class Config(Section):
             del values["model"][key]
         return values
 
-    def flat(self) -> dict[str, Any]:
-        """Every value by its dotted key."""
-        flat: dict[str, Any] = {}
-        for key, value in self.to_json().items():
-            flat |= {f"{key}.{inner}": v for inner, v in value.items()} if isinstance(value, dict) else {key: value}
+    def flat(self, depth: int = 1) -> dict[str, Any]:
+        """Every value by its dotted key. Dicts are opened `depth` deep: 1 for sections, and 2 for `kwargs` too."""
+        flat = self.to_json()
+        for _ in range(depth):
+            parts = ({f"{k}.{i}": x for i, x in v.items()} if isinstance(v, dict) else {k: v} for k, v in flat.items())
+            flat = {key: value for part in parts for key, value in part.items()}
         return flat
 
 

@@ -4,9 +4,11 @@ import itertools
 import math
 import re
 import unicodedata
+from collections.abc import Collection
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
+from pydantic_core import PydanticCustomError
 
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,' ]\d{3})+")
 _DOTTED = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+")  # 200.000 is two hundred thousand in much of Europe
@@ -64,6 +66,19 @@ def _device(value: str) -> str:
     if not re.fullmatch(r"auto|cpu|gpu(:\d+)?", value):
         raise ValueError("should be auto, cpu, gpu or gpu:N")
     return value
+
+
+def one_of(table: Collection[str], *more: str) -> AfterValidator:
+    """Like a `Literal` of the names that the table holds at the time."""
+
+    def check(value: str) -> str:
+        *others, last = map(repr, names := [*table, *more])
+        if value not in names:
+            expected = f"{', '.join(others)} or {last}"
+            raise PydanticCustomError("literal_error", "Input should be {expected}", {"expected": expected})
+        return value
+
+    return AfterValidator(check)
 
 
 Word = BeforeValidator(_word)

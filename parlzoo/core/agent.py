@@ -5,11 +5,9 @@ from typing import Any
 
 from gymnasium import Space
 
-from parlzoo.common import storage, tree
+from parlzoo.common import Inputs, Output, Tree, storage, tree
 from parlzoo.common.base_agent import BaseAgent
 from parlzoo.common.spaces import Spaces
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Inputs, Output
 from parlzoo.core.algorithm import Algorithm
 from parlzoo.core.batch import Batch
 from parlzoo.core.inference import compile_step

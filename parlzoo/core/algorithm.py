@@ -9,9 +9,8 @@ import paddle
 from gymnasium import Space
 from paddle import Tensor
 
-from parlzoo.common import tree
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Inputs, Output
+from parlzoo.common import Inputs, Output, Tree, tree
+from parlzoo.common.runtime import keep_freed_memory
 from parlzoo.config import algorithm_config
 from parlzoo.core import schedules
 from parlzoo.core.batch import Batch, Minibatch
@@ -48,6 +47,7 @@ class Algorithm:
     ) -> None:
         if graph not in ("dynamic", "static"):
             raise UserError(f"graph is {graph!r}, but should be 'dynamic' or 'static'.")
+        keep_freed_memory()
         self.model, self.action_space, self.device = model, action_space, device_of(model)
         self.config = algorithm_config(self.name, settings)
         self.optimizer = Optimizer(model, self.config.max_grad_norm, muon=self.config.optimizer == "muon")

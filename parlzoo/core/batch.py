@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Inputs
+from parlzoo.common import Inputs, Tree
 
 
 class Batch(NamedTuple):

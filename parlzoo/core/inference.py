@@ -1,19 +1,15 @@
 """Saves one step of a model as a Paddle Inference program, with a dynamic batch and named inputs and outputs."""
 
-import contextlib
-import json
 import tempfile
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import paddle
 from paddle import Tensor, nn
 
-from parlzoo.common import tree
+from parlzoo.common import Inputs, paddle_compat, tree
 from parlzoo.common.spaces import Spaces
-from parlzoo.common.types import Inputs
 from parlzoo.core.model import Model, run_model
 from parlzoo.core.ports import Port, input_ports, output_names
 from parlzoo.core.shapes import trace_shapes
@@ -29,14 +25,15 @@ def compile_step(model: Model, spaces: Spaces) -> tuple[list[Port], dict[str, by
     try:
         files = _save(model, ports, lenient=False)
     except ModelError as error:
-        # In a plain trace the batch's size is -1, which fails in `x.reshape([T, B, -1])`. Paddle mends
+        # In a plain trace the batch's size is -1, which fails in `x.reshape([T, B, -1])`. Paddle fixes
         # that by rewriting the code, but only where it finds the source, and far more slowly.
-        # It also refuses an input that no output depends on, unless it is told not to prune.
+        # It also rejects an input that no output depends on, unless it is told not to prune.
         try:
             files = _save(model, ports, lenient=True)
         except ModelError:
             raise error from None
-    suffix, rename = (".json", _rename_in_json) if ".json" in files else (".pdmodel", _rename_in_protobuf)
+    suffix = ".json" if ".json" in files else ".pdmodel"
+    rename = paddle_compat.rename_in_json if suffix == ".json" else paddle_compat.rename_in_protobuf
     return ports, {**files, suffix: rename(files[suffix], output_names(ports))}
 
 
@@ -55,13 +52,13 @@ def _save(model: Model, ports: list[Port], lenient: bool) -> dict[str, bytes]:
         return [paddle.assign(result) for result in results]
 
     specs = [paddle.static.InputSpec([None, *port.shape], port.dtype, port.name) for port in ports]
-    with tempfile.TemporaryDirectory() as folder, on_device(device_of(model)), _left_as_found(model):
+    with tempfile.TemporaryDirectory() as folder, on_device(device_of(model)), paddle_compat.left_as_found(model):
         form = tree.apply(lambda _: 0, model.initial_state(1))
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # Paddle warns of its own deprecated calls
                 if lenient:
-                    _rewrite_own_layers(model)
+                    paddle_compat.rewrite_own_layers(model)
                 static = paddle.jit.to_static(_Step(model, step), input_spec=[specs], full_graph=True)
                 paddle.jit.save(static, str(Path(folder, "model")), skip_prune_program=lenient)
         except Exception as error:
@@ -72,12 +69,6 @@ def _save(model: Model, ports: list[Port], lenient: bool) -> dict[str, bytes]:
             ) from None
         # Paddle also writes a pickle, which inference has no use for.
         return {path.suffix: path.read_bytes() for path in Path(folder).iterdir() if path.suffix != ".info"}
-
-
-def _rewrite_own_layers(model: Model) -> None:
-    for layer in model.sublayers(include_self=True):
-        if layer.forward.__module__.partition(".")[0] not in ("paddle", "parlzoo"):
-            layer.forward = paddle.jit.dy2static.Call(layer.forward)
 
 
 class _Step(nn.Layer):
@@ -100,37 +91,3 @@ def _gather(ports: list[Port], tensors: list[Tensor]) -> tuple[Inputs, list[Tens
         else:
             fields[port.field][port.key] = to_float(tensor).unsqueeze(0)
     return Inputs(**fields), state
-
-
-@contextlib.contextmanager
-def _left_as_found(model: Model) -> Iterator[None]:
-    """Tracing leaves symbols in any attribute that `forward` sets, and rewriting replaces `forward` itself."""
-    tables = [table for layer in model.sublayers(include_self=True) for table in (vars(layer), layer._buffers)]
-    copies = [dict(table) for table in tables]
-    try:
-        yield
-    finally:
-        for table, copy in zip(tables, copies, strict=True):
-            table.clear()
-            table.update(copy)
-
-
-def _rename_in_json(program: bytes, names: list[str]) -> bytes:
-    """`jit.save` can't name outputs, so they are named in what it wrote."""
-    record = json.loads(program)
-    for op in record["program"]["regions"][0]["blocks"][0]["ops"]:
-        if op["#"].endswith(".fetch"):
-            attributes = {attribute["N"]: attribute["AT"] for attribute in op["A"]}
-            attributes["name"]["D"] = names[attributes["col"]["D"]]
-    return json.dumps(record, separators=(",", ":")).encode()
-
-
-def _rename_in_protobuf(program: bytes, names: list[str]) -> bytes:
-    description = paddle.base.core.ProgramDesc(program)
-    block = description.block(0)
-    ops = [block.op(index) for index in range(block.op_size())]
-    for old, new in [(op.input("X")[0], names[op.attr("col")]) for op in ops if op.type() == "fetch"]:
-        block._rename_var(old.encode(), new.encode())
-    for op in ops:
-        op.remove_attr("op_callstack")  # most of the file, and full of this machine's paths
-    return description.serialize_to_string()

@@ -4,11 +4,9 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from parlzoo.common import tree
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Inputs, Output
+from parlzoo.common import Inputs, Output, Tree, tree
 from parlzoo.core.tensors import device_of, on_device
-from parlzoo.errors import ModelError
+from parlzoo.errors import ModelError, listed
 from parlzoo.layers import cores, over_time
 from parlzoo.layers.distributions import MASKED_LOGIT
 from parlzoo.layers.kernels import to_float
@@ -44,7 +42,7 @@ class Model(nn.Layer):
         return {name: tensor.numpy() for name, tensor in self.state_dict().items()}
 
     def set_weights(self, weights: Weights) -> None:
-        """Take all the weights, or none: unlike `set_state_dict`, this refuses a mismatch."""
+        """Take all the weights, or none: unlike `set_state_dict`, this rejects a mismatch."""
         own = self.state_dict()
         problems = [f"{name} is missing" for name in own if name not in weights]
         problems += [f"{name} is not in the model" for name in weights if name not in own]
@@ -52,7 +50,7 @@ class Model(nn.Layer):
             if list(weights[name].shape) != list(own[name].shape):
                 problems.append(f"{name} is {list(weights[name].shape)}, but the model's is {list(own[name].shape)}")
         if problems:
-            shown = "; ".join(problems[:4]) + (f"; and {len(problems) - 4} more" if len(problems) > 4 else "")
+            shown = listed(problems, separator="; ")
             raise ModelError(f"The weights don't fit the model: {shown}. Use the model that they were trained with.")
         with on_device(device_of(self)):  # set_value moves a tensor to the process-wide device
             for name, tensor in own.items():

@@ -51,10 +51,7 @@ class Optimizer:
         return norm
 
     def get_state(self) -> dict[str, np.ndarray]:
-        return {
-            "steps": np.array([self.steps]),
-            **{key: moment.numpy() for key, moment in self._moments.items()},
-        }
+        return {"steps": np.array([self.steps]), **{key: moment.numpy() for key, moment in self._moments.items()}}
 
     def set_state(self, state: dict[str, np.ndarray]) -> None:
         moments = {key: array for key, array in state.items() if key != "steps"}

@@ -8,10 +8,8 @@ import paddle
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete
 
-from parlzoo.common import tree
+from parlzoo.common import Inputs, Output, Tree, tree
 from parlzoo.common.spaces import Spaces, branches
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Inputs, Output
 from parlzoo.core.model import Model, run_model
 from parlzoo.core.tensors import device_of, on_device, to_arrays, to_tensors
 from parlzoo.errors import ModelError

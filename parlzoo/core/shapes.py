@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 import paddle
 from paddle import Tensor, nn
 
-from parlzoo.common import tree
+from parlzoo.common import Output, Tree, paddle_compat, tree
 from parlzoo.common.spaces import Spaces, policy_size
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Output
 from parlzoo.core.model import Model, run_model
 from parlzoo.core.tensors import device_of, on_device, to_tensors
 from parlzoo.errors import ModelError, UserError, summarize
@@ -76,10 +74,7 @@ class _Tracer:
         self._names = {id(layer): name for name, layer in model.named_sublayers()}
         self._hooks = [model.register_forward_post_hook(self._check_pair)]
         for layer in model.sublayers():
-            self._hooks += [
-                layer.register_forward_pre_hook(self._enter),
-                layer.register_forward_post_hook(self._leave),
-            ]
+            self._hooks += [layer.register_forward_pre_hook(self._enter), layer.register_forward_post_hook(self._leave)]
 
     def remove(self) -> None:
         for hook in self._hooks:
@@ -117,22 +112,17 @@ class _Tracer:
 
 
 def _misfit(layer: nn.Layer, shape: list[int]) -> tuple[str, str] | None:
-    """What the layer expects and the mend, if `shape` doesn't fit it."""
-    if isinstance(layer, nn.Conv2D) and layer._data_format == "NCHW":
-        expected = f"[N, {layer._in_channels}, height, width]"
+    """What the layer expects and the fix, if `shape` doesn't fit it."""
+    if isinstance(layer, nn.Conv2D) and (conv := paddle_compat.conv_options(layer)).data_format == "NCHW":
+        expected = f"[N, {conv.in_channels}, height, width]"
         if len(shape) != 4:
             return expected, "It takes images, channels first. For vectors, use paddle.nn.Linear."
-        if shape[1] != layer._in_channels:
-            return (
-                expected,
-                f"Set its in_channels to {shape[1]}. In Atari, env.frame_stack is the frames' channels.",
-            )
-        padding = layer._padding if isinstance(layer._padding, int) else None
-        if padding is not None and any(s + 2 * padding < k for s, k in zip(shape[2:], layer._kernel_size, strict=True)):
-            return (
-                f"images no smaller than its kernel, {layer._kernel_size}",
-                "Shrink the kernel, or raise env.image_size.",
-            )
+        if shape[1] != conv.in_channels:
+            return expected, f"Set its in_channels to {shape[1]}. In Atari, env.frame_stack is the frames' channels."
+        sides = zip(shape[2:], conv.kernel_size, strict=True)
+        if isinstance(conv.padding, int) and any(side + 2 * conv.padding < kernel for side, kernel in sides):
+            fix = "Shrink the kernel, or raise env.image_size."
+            return f"images no smaller than its kernel, {conv.kernel_size}", fix
     if isinstance(layer, Normalize) and shape[len(shape) - len(layer.shape) :] != layer.shape:
         return f"[N, {', '.join(map(str, layer.shape))}]", "Put it first, and give it the observation space."
     if isinstance(layer, nn.Linear):
@@ -146,10 +136,7 @@ def _misfit(layer: nn.Layer, shape: list[int]) -> tuple[str, str] | None:
     if len(shape) == 4:
         flat = shape[1] * shape[2] * shape[3]
         return f"[N, {width}]", f"Put paddle.nn.Flatten() before it, which gives {flat} features."
-    return (
-        f"{width} features",
-        f"Set its {argument} to {shape[-1]}, or make the layer before it give {width}.",
-    )
+    return (f"{width} features", f"Set its {argument} to {shape[-1]}, or make the layer before it give {width}.")
 
 
 def _check_initial_state(model: Model, state: Tree) -> None:

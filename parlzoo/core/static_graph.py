@@ -1,56 +1,15 @@
 """Static graph: a function of tensors, traced into one program that Paddle runs forward and backward."""
 
 import contextlib
-import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import paddle
 from paddle import Tensor
 
-from parlzoo.common import tree
-from parlzoo.common.tree import Tree
+from parlzoo.common import Tree, paddle_compat, tree
 from parlzoo.errors import ModelError, summarize
-
-
-@contextlib.contextmanager
-def rejecting_branches() -> Iterator[None]:
-    """Paddle 3 refuses `if tensor:` while tracing. Paddle 2.6 would silently take it as true."""
-
-    def truth(variable: Any) -> bool:
-        if variable.dtype == paddle.bool:
-            raise TypeError("Python branches on the value of a tensor")
-        return True
-
-    variable = paddle.static.Variable
-    if "__bool__" in vars(variable):
-        yield
-        return
-    variable.__bool__ = truth
-    try:
-        yield
-    finally:
-        del variable.__bool__
-
-
-@contextlib.contextmanager
-def _without_call_stacks() -> Iterator[None]:
-    """Paddle 3 takes the Python stack at each op that it traces, and never frees it: 10 MB for a small LSTM."""
-    before = vars(sys).get("tracebacklimit")
-    sys.tracebacklimit = 0
-    try:
-        yield
-    finally:
-        if before is None:
-            del sys.tracebacklimit
-        else:
-            sys.tracebacklimit = before
-
-
-def free_programs() -> None:
-    """Paddle keeps the executor of every program that has run. Call this only while no model is running."""
-    paddle.base.core.clear_executor_cache()
 
 
 class Compiled:
@@ -80,7 +39,7 @@ class Compiled:
 
         def flat(tensors: list[Tensor]) -> list[Tensor]:
             try:
-                with rejecting_branches():
+                with paddle_compat.rejecting_branches():
                     result = self._function(*tree.fill(form, tensors))
             except Exception as error:
                 traced["error"] = error  # Paddle wraps it in pages of its own
@@ -92,7 +51,7 @@ class Compiled:
 
         def program(arguments: Tree) -> Tree:
             try:
-                with contextlib.nullcontext() if traced else _without_call_stacks():
+                with contextlib.nullcontext() if traced else paddle_compat.without_call_stacks():
                     results = static(tree.leaves(arguments))
             except Exception as error:
                 raise ModelError(

@@ -7,10 +7,9 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from parlzoo.common import tree
-from parlzoo.common.tree import Tree
+from parlzoo.common import Tree, tree
+from parlzoo.common.paddle_compat import cpu_tensor
 from parlzoo.errors import UserError
-from parlzoo.layers.kernels.arrays import cpu_tensor
 
 
 def choose_device(asked: str) -> str:

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parlzoo.common import tree
-from parlzoo.common.tree import Tree
+from parlzoo.common import Tree, tree
 
 _ALIGNMENT = 64
 

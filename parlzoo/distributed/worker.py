@@ -5,6 +5,7 @@ A worker talks over its standard input and output, so no port is opened, and it 
 
 import contextlib
 import ctypes
+import functools
 import os
 import pickle
 import queue
@@ -21,6 +22,7 @@ from typing import IO, Any, Protocol
 import psutil
 
 from parlzoo.common import sources
+from parlzoo.config import registry
 from parlzoo.distributed.heartbeat import Heartbeat, Phase
 from parlzoo.distributed.shared_memory import Block
 from parlzoo.errors import TrainingError, UserError, summarize
@@ -59,11 +61,7 @@ class Worker:
     """`send` starts a call on the hosted object, and `wait` gives the result."""
 
     def __init__(
-        self,
-        name: str,
-        timeouts: dict[Phase, float],
-        inbox: queue.Queue | None = None,
-        blocks: Sequence[Block] = (),
+        self, name: str, timeouts: dict[Phase, float], inbox: queue.Queue | None = None, blocks: Sequence[Block] = ()
     ) -> None:
         self.name, self.inbox = name, inbox or queue.Queue()
         self._timeouts, self._block = timeouts, Block(Heartbeat.BYTES)
@@ -79,7 +77,7 @@ class Worker:
 
     def host(self, factory: Callable[..., Any], *arguments: Any) -> None:
         """Start building `factory(*arguments, heartbeat)` in the worker. `wait` says when it is there."""
-        self._write((factory, arguments, self._block))
+        self._write((with_registrations(factory), arguments, self._block))
 
     def send(self, method: str, *arguments: Any) -> None:
         self._write((method, arguments))
@@ -147,6 +145,18 @@ class Worker:
         how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
         hint = "If nobody killed it, memory may have run out." if killed else "Its own output, above, may say why."
         return WorkerDiedError(self, f"{self.name} {how}. {hint}", killed)
+
+
+def with_registrations(factory: Callable[..., Any]) -> Callable[..., Any]:
+    """`factory`, for a fresh interpreter, which has not run the script that added to the registry."""
+    tables = [{k: sources.portable(v) if isinstance(v, str) else v for k, v in t.items()} for t in registry.TABLES]
+    return functools.partial(_register_and_call, tables, factory)
+
+
+def _register_and_call(tables: list[dict], factory: Callable[..., Any], *arguments: Any) -> Any:
+    for table, entries in zip(registry.TABLES, tables, strict=True):
+        table.update(entries)
+    return factory(*arguments)
 
 
 def pack_for(name: str, message: Any) -> bytes:

@@ -1,16 +1,20 @@
-"""One batched interface over every family. A new family is an adapter here and a branch in `opening`."""
+"""One batched interface over every family of environments."""
 
-from parlzoo.envs.base import Episode, Step, VecEnv
-from parlzoo.envs.opening import EnvSpec, make_env, open_envs, open_watched, read_spaces, seeds_for
+import sys
+from typing import Any
 
-__all__ = [
-    "EnvSpec",
-    "VecEnv",
-    "Episode",
-    "Step",
-    "make_env",
-    "open_envs",
-    "open_watched",
-    "read_spaces",
-    "seeds_for",
-]
+from parlzoo.envs.spec import EnvSpec, make_env, seeds_for
+from parlzoo.envs.vec_env import Episode, Step, VecEnv
+
+_RENAMED = ["Blueprint", "Envs", "open_envs", "open_watched", "read_spaces"]
+__all__ = ["EnvSpec", "Episode", "Step", "VecEnv", "make_env", "seeds_for"]
+__all__ += _RENAMED
+
+
+def __getattr__(name: str) -> Any:
+    """What earlier releases had here, as `compat.aliases` lists it."""
+    if name in _RENAMED:
+        return getattr(sys.modules[f"{__name__}.opening"], name)
+    if module := sys.modules.get(f"{__name__}.{name}"):
+        return module
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from parlzoo.common import Inputs, Output, Tree
 from parlzoo.common.base_agent import BaseAgent
 from parlzoo.common.runtime import require_paddle, thread_count
 from parlzoo.common.spaces import Spaces
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Inputs, Output
 from parlzoo.errors import UserError, summarize
 from parlzoo.exports.manifest import MANIFEST, Array, damaged, read_manifest
 

@@ -1,4 +1,4 @@
-"""Writes an export, whole and checked or not at all."""
+"""Writes an export, complete and checked or not at all."""
 
 import importlib.metadata
 import json
@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import parlzoo
 from parlzoo import runs
-from parlzoo.common import storage, tree
-from parlzoo.common.sources import Source
+from parlzoo.common import Source, storage, tree
+from parlzoo.common.runtime import require_paddle
 from parlzoo.common.spaces import Spaces, policy_size
 from parlzoo.config import EnvConfig
 from parlzoo.errors import ModelError, UserError
 from parlzoo.exports import metadata, onnx
 from parlzoo.exports.exported_agent import ExportedAgent
 from parlzoo.exports.manifest import MANIFEST, MODEL_FILES, Manifest, checksum, is_export, write_manifest
-from parlzoo.exports.restoring import restore
 
 if TYPE_CHECKING:
     from parlzoo.core import Agent, Model
@@ -31,11 +30,15 @@ def export(source: str | Path | runs.Run, out: str | Path, format: str = "paddle
 
     `model` serves where the model's recorded source can't be imported.
     """
-    path = source.path if isinstance(source, runs.Run) else Path(source).expanduser()
+    path = Path(source).expanduser()
     if is_export(path):
         raise UserError(f"{path} is an export already. Give the run or the checkpoint that it came from.")
     _check_request(Path(out).expanduser(), format)
-    agent, spaces, env_config = restore(path, model, "cpu", 0)
+    checkpoint = runs.find_checkpoint(path)
+    require_paddle()
+    from parlzoo.factory import restore
+
+    agent, spaces, env_config = restore(checkpoint, model, "cpu", 0)
     return export_agent(agent, spaces, Path(out), format, env_config)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from parlzoo.common.storage import read_versioned
 from parlzoo.config import EnvConfig
 from parlzoo.errors import UserError
 
@@ -58,7 +59,7 @@ class Manifest(BaseModel):
 
 
 def is_export(folder: Path) -> bool:
-    """Whether the folder is meant as an export, be it whole or damaged."""
+    """Whether the folder is meant as an export, be it intact or damaged."""
     is_run = (folder / "checkpoints").is_dir()
     return not is_run and any((folder / name).is_file() for name in (MANIFEST, "model.onnx", "model.pdiparams"))
 
@@ -76,14 +77,8 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def read_manifest(folder: Path) -> Manifest:
-    """The manifest, once the files that it lists are known to be whole: Paddle may crash on one that isn't."""
-    try:
-        record = json.loads((folder / MANIFEST).read_bytes())
-        version = int(record["format_version"])
-    except (OSError, ValueError, KeyError, TypeError):
-        raise damaged(folder, f"{MANIFEST} is missing or unreadable") from None
-    if version > FORMAT_VERSION:
-        raise UserError(f"{folder} has format version {version}, from a newer parlzoo. Upgrade parlzoo.")
+    """The manifest, once the files that it lists are known to be intact: Paddle may crash on one that isn't."""
+    record = read_versioned(folder / MANIFEST, FORMAT_VERSION, damaged(folder, f"{MANIFEST} is missing or unreadable"))
     try:
         manifest = Manifest.model_validate(record)
     except ValidationError as error:

@@ -11,22 +11,6 @@ from parlzoo.layers.heads import ActorCritic  # noqa: E402
 from parlzoo.layers.preprocess import Normalize, OneHot, Scale  # noqa: E402
 from parlzoo.layers.time_axis import over_time  # noqa: E402
 
-__all__ = [
-    "GRU",
-    "LSTM",
-    "ActorCritic",
-    "Cell",
-    "Core",
-    "DictEncoder",
-    "Normalize",
-    "OneHot",
-    "Scale",
-    "Stack",
-    "distribution",
-    "mlp",
-    "nature",
-    "over_time",
-    "reset_state",
-    "resnet",
-    "small",
-]
+__all__ = ["DictEncoder", "Normalize", "OneHot", "Scale", "mlp", "nature", "resnet", "small"]  # encoders
+__all__ += ["GRU", "LSTM", "Cell", "Core", "Stack", "over_time", "reset_state"]  # cores
+__all__ += ["ActorCritic", "distribution"]  # heads

@@ -8,9 +8,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete
 from paddle import Tensor, nn
 
-from parlzoo.common import spaces, tree
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Inputs
+from parlzoo.common import Inputs, Tree, spaces, tree
 from parlzoo.errors import ModelError
 from parlzoo.layers.distributions import one_hot
 from parlzoo.layers.init import orthogonal, zeros
@@ -48,11 +46,7 @@ class Core(nn.Layer):
         if previous_action is not None and not isinstance(previous_action, Space):
             raise ModelError("A core must know the kind of action. Write previous_action=action_space.")
         self.input_size, self.hidden_size = input_size, hidden_size
-        self.join_input, self.action_space, self.previous_reward = (
-            join_input,
-            previous_action,
-            previous_reward,
-        )
+        self.join_input, self.action_space, self.previous_reward = (join_input, previous_action, previous_reward)
         self.output_size = hidden_size + (input_size if join_input else 0)
         self.scan_size = input_size + _extra_size(previous_action, previous_reward)
 

@@ -4,8 +4,7 @@ import paddle
 from gymnasium import Space
 from paddle import Tensor, nn
 
-from parlzoo.common import spaces
-from parlzoo.common.types import Output
+from parlzoo.common import Output, spaces
 from parlzoo.layers.init import linear, zeros
 
 

@@ -2,8 +2,7 @@
 
 from paddle import nn
 
-from parlzoo.common import tree
-from parlzoo.common.tree import Tree
+from parlzoo.common import Tree, tree
 from parlzoo.layers.kernels import run_layers
 
 

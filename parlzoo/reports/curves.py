@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from parlzoo.common import sources, statistics
-from parlzoo.reports.groups import Cell, Group, bucket, natural
+from parlzoo.common.markup import natural
+from parlzoo.reports.groups import Cell, Group, bucket
 from parlzoo.training.stats import RECENT_EPISODES
 
 _POINTS = 300
@@ -54,9 +55,9 @@ def band(curves: list[np.ndarray]) -> Band | None:
 
 
 def draw_all(groups: list[Group]) -> list[tuple[str, str, bytes]]:
-    """The title, the file name and the PNG of each environment, or of each experiment for bsuite's many ids."""
+    """The title, the file name and the PNG of each environment, or of each experiment that has many."""
     placed = [(index, cell) for index, group in enumerate(groups) for cell in group.cells]
-    pages = bucket(placed, lambda p: p[1].env.rpartition("/")[0] if p[1].entries[0].is_bsuite else p[1].env)
+    pages = bucket(placed, lambda p: p[1].entries[0].family.experiment(p[1].env))
     images, taken = [], set[str]()
     for page in sorted(pages, key=natural):
         if not any(entry.curve.size for _, cell in pages[page] for entry in cell.entries):

@@ -13,15 +13,15 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from parlzoo import bsuite_ids, env_names
-from parlzoo.config import Config, read_file
+from parlzoo.config import Config, read_file, registry
 from parlzoo.config.loader import MAX_BYTES
 from parlzoo.errors import UserError
+from parlzoo.families import Family
 from parlzoo.runs import Run, checkpoints, folder
 from parlzoo.training.stats import RECENT_EPISODES
 
 MAX_DEPTH = 4
-EVALUATION, TRAINING = "final evaluation", "last training games"
+EVALUATION, TRAINING = "final evaluation", "last training games"  # as the JSON has always said
 _CURVE = "episode/return_mean"
 _LARGEST = 1e100  # so that no sum or square overflows
 
@@ -40,7 +40,7 @@ class Entry:
     name: str
     config: Config
     versions: dict[str, str]
-    rom: str | None
+    family: Family
     step: int
     score: Score | None
     curve: np.ndarray  # [2, N]: steps and scores
@@ -51,8 +51,9 @@ class Entry:
         return self.config.env.name
 
     @property
-    def is_bsuite(self) -> bool:
-        return self.env.startswith(bsuite_ids.PREFIX)
+    def episode_budget(self) -> int | None:
+        """Set where a fixed number of episodes ends a run, and one run of each environment is the rule."""
+        return self.family.episode_budget(self.env)
 
     @property
     def counted(self) -> bool:
@@ -107,13 +108,14 @@ def _read(run: Run, name: str) -> Entry:
     finished = run.finished and step <= saved
     if finished and step < saved:
         raise UserError(f"{folder.METRICS} ends at step {step:,}, but the run went on to step {saved:,}.")
-    if config.env.name.startswith(bsuite_ids.PREFIX):  # `--steps` may have capped it
-        finished &= lines.get(step, {}).get("episode/count", 0) >= bsuite_ids.episodes(config.env.name)
+    family = registry.family_of(config.env.name)
+    if budget := family.episode_budget(config.env.name):  # `--steps` may have capped it
+        finished &= lines.get(step, {}).get("episode/count", 0) >= budget
     score = _score(lines.get(step, {}), config, finished)
     points = [(at, line[_CURVE]) for at, line in sorted(lines.items()) if _CURVE in line]
     status = "unfinished" if not finished else "no score" if score is None else "finished"
     curve = np.array(points, float).reshape(-1, 2).T
-    return Entry(run, name, config, versions, _rom(config.env.name), step, score, curve, status)
+    return Entry(run, name, config, versions, family, step, score, curve, status)
 
 
 def _read_config(path: Path) -> tuple[Config, dict[str, str]]:
@@ -159,10 +161,3 @@ def _score(last: dict[str, float], config: Config, finished: bool) -> Score | No
             float(last[_CURVE]), TRAINING, int(min(last.get("episode/count", RECENT_EPISODES), RECENT_EPISODES))
         )
     return None
-
-
-def _rom(env: str) -> str | None:
-    try:
-        return env_names.parse(env).rom
-    except UserError:  # the user's own environment need not be on this machine
-        return None

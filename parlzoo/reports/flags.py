@@ -1,8 +1,9 @@
 """What a reader should know before trusting a report. A flag covers many runs, so that there are few."""
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterator
 
-from parlzoo.atari_scores import human_normalized
+from parlzoo.errors import listed
 from parlzoo.reports.entries import EVALUATION, TRAINING, Entry
 from parlzoo.reports.groups import Cell, Group, bucket
 from parlzoo.reports.settings import differing
@@ -10,25 +11,19 @@ from parlzoo.reports.settings import differing
 Flag = tuple[str, str]  # its kind and its message
 
 ENOUGH_SEEDS = 3
-_MAX_LISTED = 8
+_listed = functools.partial(listed, most=8)
 # The settings that change the task or the budget, and not only the learner.
 _TERMS = ("steps", "env.sticky_actions", "env.flicker", "env.max_episode_steps", "env.wrappers", "env.kwargs")
 
 
-def find_flags(groups: list[Group], unreadable: dict[str, str]) -> list[dict[str, str]]:
+def find_flags(groups: list[Group], unreadable: dict[str, str]) -> list[Flag]:
     cells = [cell for group in groups for cell in group.cells]
     flags = [("unreadable", f"{name} is left out. {reason}") for name, reason in unreadable.items()]
     flags += _of_runs([entry for cell in cells for entry in cell.entries])
     flags += _between_agents(groups, cells)
     for group in groups:
         flags += [*_across_envs(group), *_few_seeds(group)]
-    flags += _of_atari(groups, cells)
-    return [{"kind": kind, "message": message} for kind, message in flags]
-
-
-def _listed(items: Iterable[str]) -> str:
-    each = list(dict.fromkeys(items))
-    return ", ".join(each[:_MAX_LISTED]) + (f" and {len(each) - _MAX_LISTED} more" if len(each) > _MAX_LISTED else "")
+    return flags
 
 
 def _progress(entry: Entry) -> str:
@@ -48,8 +43,7 @@ def _of_runs(entries: list[Entry]) -> Iterator[Flag]:
         names = _listed(f"{entry.name} (seed {entry.config.seed})" for entry in runs)
         yield "repeated seed", f"Left out, as a run with an earlier path has the same settings and seed: {names}."
     counted = by_status.get("finished", [])
-    # bsuite counts its budget in episodes, so its runs may well end before their last step.
-    if runs := [entry for entry in counted if entry.step < entry.config.steps and not entry.is_bsuite]:
+    if runs := [entry for entry in counted if entry.step < entry.config.steps and not entry.episode_budget]:
         yield "stopped early", f"Counted, though a callback ended them early: {_listed(map(_progress, runs))}."
     by_source = bucket(counted, lambda entry: entry.score and entry.score.source)
     if len(by_source) > 1:
@@ -58,7 +52,7 @@ def _of_runs(entries: list[Entry]) -> Iterator[Flag]:
             "mixed scores",
             f"These have no {EVALUATION}, unlike the rest, and are scored by their {TRAINING}: {names}.",
         )
-    evaluated = [entry for entry in by_source.get(EVALUATION, []) if not entry.is_bsuite]
+    evaluated = [entry for entry in by_source.get(EVALUATION, []) if not entry.episode_budget]
     if len(games := sorted({entry.config.run.eval_episodes for entry in evaluated})) > 1:
         yield "mixed scores", f"The final evaluations differ in their number of games: {_listed(map(str, games))}."
     setups = [{**entry.versions, "device": entry.config.device} for entry in counted]
@@ -89,7 +83,7 @@ def _across_envs(group: Group) -> Iterator[Flag]:
     by_default = [key for key in keys if all(cell.is_default(key) for cell in group.cells)]
     if chosen := [f"{key} is {_values(group, key)}" for key in keys if key not in by_default]:
         yield "differing configs", f"{group.label} is not the same on every environment: {'; '.join(chosen)}."
-    if by_default and not all(cell.entries[0].is_bsuite for cell in group.cells):
+    if by_default and not all(cell.entries[0].episode_budget for cell in group.cells):
         yield "differing configs", f"{group.label} takes each environment's own default for {', '.join(by_default)}."
 
 
@@ -105,27 +99,7 @@ def _values(group: Group, key: str) -> str:
 
 
 def _few_seeds(group: Group) -> Iterator[Flag]:
-    # bsuite's own protocol is one run for each id.
-    few = [cell for cell in group.cells if len(cell.counted) < ENOUGH_SEEDS and not cell.entries[0].is_bsuite]
+    few = [cell for cell in group.cells if len(cell.counted) < ENOUGH_SEEDS and not cell.entries[0].episode_budget]
     if few:
         counts = _listed(f"{cell.env} ({len(cell.counted)})" for cell in few)
         yield "few seeds", f"{group.label} has fewer than {ENOUGH_SEEDS} finished seeds on {counts}."
-
-
-def atari_cells(group: Group) -> list[Cell]:
-    """Those that go into the interquartile mean."""
-    return [cell for cell in group.cells if cell.counted and human_normalized(cell.entries[0].rom or "", 0) is not None]
-
-
-def _of_atari(groups: list[Group], cells: list[Cell]) -> Iterator[Flag]:
-    used = {group: atari_cells(group) for group in groups}
-    games = sorted({cell.env for each in used.values() for cell in each})
-    if unknown := [cell.env for cell in cells if cell.entries[0].rom and cell.counted and cell.env not in games]:
-        yield "no reference", f"Left out of the interquartile mean, for want of a human score: {_listed(unknown)}."
-    for group, each in used.items():
-        if each and (missing := [game for game in games if game not in {cell.env for cell in each}]):
-            problem = "so its interquartile mean can't be compared with one that has"
-            yield "differing games", f"{group.label} has no finished run on {_listed(missing)}, {problem}."
-        if len(counts := {len(cell.counted) for cell in each}) > 1:
-            spread = f"{min(counts)} to {max(counts)} seeds a game"
-            yield "unequal seeds", f"{group.label} has {spread}. In its interquartile mean, each game weighs the same."

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from parlzoo.common import sources
+from parlzoo.common.markup import natural
 from parlzoo.reports.entries import Entry
 from parlzoo.reports.settings import UNSET, Settings, defaults_for, differing, settings_of
 
@@ -37,6 +38,9 @@ class Cell:
     @property
     def scores(self) -> list[float]:
         return [entry.score.value for entry in self.counted if entry.score]
+
+    def human_normalized(self, score: float | None) -> float | None:
+        return None if score is None else self.entries[0].family.human_normalized(self.env, score)
 
     def value(self, key: str) -> str:
         return self.settings.get(key, UNSET)
@@ -63,12 +67,6 @@ def bucket(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:
     for item in items:
         buckets[key(item)].append(item)
     return dict(buckets)
-
-
-def natural(text: str) -> list[tuple[float, str]]:
-    """A sort key that puts 2 before 10, and 5e-05 before 0.001."""
-    parts = re.split(r"(\d+(?:\.\d+)?(?:e-\d+)?)", text)
-    return [(float(part) if index % 2 else 0, part) for index, part in enumerate(parts)]
 
 
 def group(entries: list[Entry]) -> list[Group]:

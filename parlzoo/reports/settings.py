@@ -1,52 +1,32 @@
 """A config as the flat settings that can change a run's result, for comparing and naming runs."""
 
+import functools
 import json
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from parlzoo.config import Config, Kind, layer_from_pairs, resolve
-from parlzoo.config.defaults import KINDS_BY_SPACES
+from parlzoo.config.defaults import KINDS
 from parlzoo.errors import UserError
 from parlzoo.reports.entries import Entry
 
 Settings = dict[str, str]
 
 UNSET = "unset"
-_NO_EFFECT = (
-    "seed",
-    "device",
-    "run",
-    "env.name",
-    "env.timeout",
-    "env.startup_timeout",
-    "actors.address",
-    "actors.files",
-)
+_NO_EFFECT = ("seed", "device", "run.", "env.name", "env.timeout", "env.startup_", "actors.address", "actors.files")
+_to_text = functools.partial(json.dumps, ensure_ascii=False, sort_keys=True)
 _READ_ONLY_BY = {"algorithm.clip_range": "ppo", "algorithm.clip_rho": "impala", "algorithm.clip_pg_rho": "impala"}
 _SEQUENCE, _ROLLOUT = "algorithm.sequence_length", "algorithm.rollout_length"
 
 
 def settings_of(config: Config) -> Settings:
-    values, algorithm = config.to_json(), config.algorithm
-    values["model"].setdefault("source", None)
-    values["algorithm"]["sequence_length"] = algorithm.length
+    values, algorithm = config.flat(depth=2), config.algorithm
+    values |= {"model.source": config.model.source, _SEQUENCE: algorithm.length}
     unread = [key for key, reader in _READ_ONLY_BY.items() if reader != algorithm.name and not algorithm.source]
-    return {key: text for key, text in _flatten(values, "").items() if key not in unread}
-
-
-def _flatten(values: dict[str, Any], prefix: str) -> Settings:
-    flat: Settings = {}
-    for name, value in values.items():
-        key = prefix + name
-        if key in _NO_EFFECT:
-            continue
-        if isinstance(value, dict) and "kwargs" not in prefix:
-            flat |= _flatten(value, f"{key}.")
-        elif isinstance(value, str) and "kwargs" not in prefix:  # among kwargs, "10" is not 10
-            flat[key] = value
-        else:
-            flat[key] = json.dumps(value, ensure_ascii=False, sort_keys=True)
-    return flat
+    return {  # among kwargs, "10" is not 10
+        key: value if isinstance(value, str) and ".kwargs." not in key else _to_text(value)
+        for key, value in values.items()
+        if key not in unread and not key.startswith(_NO_EFFECT)
+    }
 
 
 def defaults_for(entries: Sequence[Entry]) -> Settings:
@@ -57,14 +37,12 @@ def defaults_for(entries: Sequence[Entry]) -> Settings:
         pairs = {"algorithm.name": first.config.algorithm.name, "env.name": env}
         try:
             return settings_of(resolve([layer_from_pairs("the report", pairs)], kind))
-        except UserError:  # a name from a newer parlzoo
+        except UserError:  # the user's own environment need not be on this machine
             return {}
 
-    if first.rom or first.is_bsuite:
-        return defaults(first.env, "vector")
     # Only starting the environment would tell its kind, so take the kind whose defaults the runs are nearest to.
     used = [settings_of(entry.config).items() for entry in entries]
-    candidates = (defaults("CueRecall", kind) for kind in KINDS_BY_SPACES)
+    candidates = (defaults(first.env, kind) or defaults("CueRecall", kind) for kind in KINDS)
     return max(candidates, key=lambda d: sum(len(d.items() & u) for u in used))
 
 

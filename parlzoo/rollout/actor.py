@@ -5,9 +5,9 @@ from typing import NamedTuple
 from parlzoo.common.runtime import using_threads
 from parlzoo.core import Batch
 from parlzoo.core.model import Weights
-from parlzoo.distributed.heartbeat import Heartbeat
+from parlzoo.distributed import Heartbeat
 from parlzoo.distributed.shared_memory import SharedTree
-from parlzoo.envs import EnvSpec, Episode, open_envs
+from parlzoo.envs import EnvSpec, Episode
 from parlzoo.factory import AgentSpec
 from parlzoo.rollout.async_collector import collector_for
 
@@ -32,7 +32,7 @@ class Actor:
         self._agent, self._threads, self._shared = agent_spec.build_agent(device, seeds[0]), threads, shared
         algorithm = self._agent.algorithm
         with using_threads(threads):
-            self._envs = open_envs(env_spec, seeds[1:], heartbeat)
+            self._envs = env_spec.open(seeds[1:], heartbeat)
         self._collector = collector_for(
             self._envs, self._agent, algorithm.config.rollout_length, algorithm.state_stride
         )

@@ -1,4 +1,4 @@
-"""Collects from a scene whose agents come, go and decide in their own time."""
+"""Collects from a world whose agents come, go and decide in their own time."""
 
 import logging
 import time
@@ -6,21 +6,19 @@ from collections import deque
 
 import numpy as np
 
-from parlzoo.common import tree
+from parlzoo.common import Inputs, tree
 from parlzoo.common.base_agent import BaseAgent
-from parlzoo.common.types import Inputs
 from parlzoo.core import Batch
 from parlzoo.envs import Episode, Step, VecEnv
-from parlzoo.envs.unity import UnityVecEnv
 from parlzoo.rollout.collector import Collector, empty_batch
 
 
 def collector_for(envs: VecEnv, agent: BaseAgent, steps: int, state_stride: int | None = None) -> Collector:
-    return (AsyncCollector if isinstance(envs, UnityVecEnv) else Collector)(envs, agent, steps, state_stride)
+    return (AsyncCollector if envs.asynchronous else Collector)(envs, agent, steps, state_stride)
 
 
 class AsyncCollector(Collector):
-    """For a Unity scene, where no slot can wait and their number is not the batch's.
+    """For an asynchronous `VecEnv`, where no slot can wait and their number is not the batch's.
 
     Every agent is played at once. A slot fills a column of its own and then starts another, and a batch is
     the columns that were full first. Steps that are left over go into the next batch.

@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from parlzoo.common import spaces, tree
+from parlzoo.common import Inputs, Tree, spaces, tree
 from parlzoo.common.base_agent import BaseAgent
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Inputs
 from parlzoo.core import Batch
 from parlzoo.envs import Episode, Step, VecEnv
 

@@ -41,7 +41,7 @@ def newest_intact(run: Path, parts: Sequence[str] = PARTS) -> Path | None:
         except storage.DamagedCheckpointError as error:
             if checkpoint == found[0]:
                 raise UserError(
-                    f"{error} The run has no whole one. Restore a copy, or start again with --force."
+                    f"{error} The run has no intact one. Restore a copy, or start again with --force."
                 ) from None
             _log.warning("%s Falling back on the one before it.", error)
         else:
@@ -50,7 +50,7 @@ def newest_intact(run: Path, parts: Sequence[str] = PARTS) -> Path | None:
 
 
 def best_intact(run: Path) -> tuple[float | None, int | None]:
-    """The best score among the whole checkpoints, and the first step that has it."""
+    """The best score among the intact checkpoints, and the first step that has it."""
     scores = {}
     for checkpoint in all_in(run):
         with contextlib.suppress(storage.DamagedCheckpointError):
@@ -61,7 +61,7 @@ def best_intact(run: Path) -> tuple[float | None, int | None]:
 
 
 def find_checkpoint(source: Path) -> Path:
-    """`source` if it is a checkpoint, the newest with whole weights if it is a run, or else the zoo's agent."""
+    """`source` if it is a checkpoint, the newest with intact weights if it is a run, or else the zoo's agent."""
     if (source / storage.RECORD).is_file() or (_NAME.fullmatch(source.name) and source.is_dir()):
         return source
     if not source.exists():

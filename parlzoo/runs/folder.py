@@ -16,13 +16,13 @@ import filelock
 
 import parlzoo
 from parlzoo.common import storage
-from parlzoo.config import Config, to_yaml
+from parlzoo.config import Config, registry, to_yaml
 from parlzoo.errors import UserError
-from parlzoo.runs import bsuite_log, checkpoints
+from parlzoo.runs import checkpoints
 
 CONFIG, METRICS, VISUALDL, LOCK = "config.yaml", "metrics.jsonl", "vdlrecords.parlzoo.log", ".lock"
 OUTDATED = ".outdated"  # marks a run that `sweep --force` has yet to replace
-_PACKAGES = ("paddlepaddle", "paddlepaddle-gpu", "gymnasium", "ale-py", "numpy", "bsuite")
+_PACKAGES = ("paddlepaddle", "paddlepaddle-gpu", "gymnasium", "ale-py", "numpy")
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,9 @@ class Run:
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", Path(self.path))
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def metrics(self) -> list[dict[str, float]]:
         """The lines of metrics.jsonl, without any that a crash cut short."""
         file, lines = self.path / METRICS, []
@@ -44,7 +47,7 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        """Whether training was saved at its end: its last step, bsuite's last episode, or a callback's stop."""
+        """Whether training was saved at its end: its last step, its last episode, or a callback's stop."""
         for checkpoint in checkpoints.all_in(self.path)[-1:]:
             with contextlib.suppress(storage.DamagedCheckpointError):
                 record = storage.read_record(checkpoint)
@@ -53,12 +56,12 @@ class Run:
 
     @property
     def checkpoint(self) -> Path:
-        """The newest checkpoint that is whole."""
+        """The newest checkpoint that is intact."""
         return checkpoints.find_checkpoint(self.path)
 
     @property
     def best_checkpoint(self) -> Path:
-        """The whole checkpoint with the best score, or the newest if no game has ended."""
+        """The intact checkpoint with the best score, or the newest if no game has ended."""
         _, step = checkpoints.best_intact(self.path)
         return self.checkpoint if step is None else checkpoints.path_for(self.path, step)
 
@@ -117,8 +120,9 @@ def clear(run: Run) -> None:
     checkpoints.prune(run.path, keep=0, best_step=None)
     for damaged in (run.path / checkpoints.FOLDER).glob("step-*.damaged"):
         shutil.rmtree(damaged, ignore_errors=True)
-    for log in run.path.glob(bsuite_log.PATTERN):
-        log.unlink()
+    for pattern in (pattern for family in registry.families() for pattern in family.run_files):
+        for path in run.path.glob(pattern):
+            path.unlink()
     for name in (METRICS, VISUALDL, CONFIG, OUTDATED):
         (run.path / name).unlink(missing_ok=True)
 
@@ -129,7 +133,7 @@ def write_config(run: Run, config: Config) -> None:
 
 def versions() -> dict[str, Any]:
     found = {"parlzoo": parlzoo.__version__, "python": platform.python_version()}
-    for package in _PACKAGES:
+    for package in (*_PACKAGES, *(package for family in registry.families() for package in family.packages)):
         with contextlib.suppress(metadata.PackageNotFoundError):
             found[package] = metadata.version(package)
     return found

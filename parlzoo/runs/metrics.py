@@ -10,7 +10,6 @@ import struct
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -19,6 +18,7 @@ from visualdl.proto.record_pb2 import Record
 
 from parlzoo.common import storage
 from parlzoo.config import Config
+from parlzoo.config.loader import MAX_DEPTH
 from parlzoo.runs.folder import METRICS, VISUALDL, Run
 
 _LENGTH = struct.Struct("<Q")
@@ -26,13 +26,15 @@ _LENGTH = struct.Struct("<Q")
 
 class MetricsLog:
     def __init__(self, run: Run, config: Config, step: int) -> None:
-        """Keep what was logged up to `step`, and go on from there."""
+        """Keep what was logged up to `step`, and append from there."""
         self._jsonl, self._visualdl = run.path / METRICS, run.path / VISUALDL
         lines = [line for line in run.metrics() if line["step"] <= step]
         storage.write_file(self._jsonl, b"".join(map(_json_line, lines)))
         kept = [r for r in _read(self._visualdl) if not r.values[0].HasField("hparam") and r.values[0].id <= step]
         tags = ["episode/return_mean", *(["eval/return"] if config.run.eval_episodes else [])]
-        settings = records.hparam(run.path.name, _flatten(config.to_json()), tags, _now())
+        given = {key: value for key, value in config.flat(MAX_DEPTH).items() if value is not None}
+        values = {key: float(value) if type(value) in (int, float) else str(value) for key, value in given.items()}
+        settings = records.hparam(run.path.name, values, tags, _now())
         storage.write_file(self._visualdl, _encode([settings, *kept]))
 
     def write(self, step: int, seconds: float, values: dict[str, float]) -> dict[str, float]:
@@ -62,16 +64,6 @@ def _json_line(line: dict[str, float]) -> bytes:
 def _append(path: Path, data: bytes) -> None:
     with path.open("ab") as file:
         file.write(data)
-
-
-def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        if isinstance(value, dict):
-            flat |= _flatten(value, f"{prefix}{key}.")
-        elif value is not None:
-            flat[prefix + key] = float(value) if type(value) in (int, float) else str(value)
-    return flat
 
 
 def _encode(items: Iterable[Record]) -> bytes:

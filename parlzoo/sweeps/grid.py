@@ -11,9 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from parlzoo import bsuite_ids, env_names
 from parlzoo.common import sources, storage
-from parlzoo.config import Config, Layer, layer_from_pairs, read_assignment, resolve
+from parlzoo.config import Config, Layer, layer_from_pairs, read_assignment, registry, resolve
 from parlzoo.errors import UserError
 
 FORMAT_VERSION = 1
@@ -40,7 +39,7 @@ class Grid:
 
     def points(self) -> Iterator[Point]:
         """Seed by seed, so that a sweep that is cut short has covered the most ground."""
-        envs = [each for name in self.envs for each in bsuite_ids.expand(name)]
+        envs = [each for name in self.envs for each in registry.claimant(name).expand(name)]
         axes = [("seed", self.seeds), *self.variations, ("env.name", envs)]
         axes = [(key, values) for key, values in axes if values]
         if (count := math.prod(len(values) for _, values in axes)) > MAX_RUNS:
@@ -84,12 +83,10 @@ class Grid:
 
     def _name(self, config: Config, chosen: dict[str, Any]) -> str:
         """It depends on this run alone, so that a sweep can grow and still find its finished runs."""
-        env = config.env.name
+        env = registry.claimant(config.env.name).short_name(config.env.name)
         if sources.is_file(env):
             file, _, factory = env.rpartition(":")
             env = f"{Path(file).stem}.{factory}"
-        elif env_names.is_unity(env):
-            env = f"unity/{Path(env).stem}"
         sticky = config.env.sticky_actions and "env.sticky_actions" not in chosen
         parts = [self.prefix, config.algorithm.name, _slug(env.replace("/", "-")), "sticky" if sticky else None]
         for key, _ in self.variations:

@@ -1,15 +1,13 @@
-"""Decides, before anything starts, which runs of a sweep are new, which go on, and which are done."""
+"""Decides, before anything starts, which runs of a sweep are new, which resume, and which are done."""
 
 import dataclasses
 from pathlib import Path
 from typing import NamedTuple
 
-from parlzoo import env_names
 from parlzoo.common import storage
-from parlzoo.config import Config, Layer, layer_from_pairs, read_file, resolve
-from parlzoo.config.defaults import KINDS_BY_SPACES
+from parlzoo.config import Config, Layer, layer_from_pairs, read_file, registry, resolve
+from parlzoo.config.defaults import KINDS
 from parlzoo.distributed.ray import check_settings
-from parlzoo.envs.unity.builds import find_program
 from parlzoo.errors import UserError
 from parlzoo.runs import Run, checkpoints, folder
 from parlzoo.sweeps.grid import Grid
@@ -28,18 +26,18 @@ class Job(NamedTuple):
 
 def plan_jobs(grid: Grid, runs_dir: Path, resume: bool, force: bool) -> list[Job]:
     if resume and force:
-        raise UserError("--resume goes on with a sweep, while --force starts it again. Give one or the other.")
+        raise UserError("--resume continues a sweep, while --force starts it again. Give one or the other.")
     # On Ray, it is whole runs that are spread out. Each keeps its actors on its own node.
     at_home = layer_from_pairs("the sweep", {"actors.backend": "local", "actors.address": None})
     init_from = Path(grid.init_from) if grid.init_from else None
     jobs = []
     for run_id, layers, config in grid.points():
         check_settings(config, whole_runs=True)
-        _check_player(config)
+        registry.claimant(config.env.name).check_sweep(config)
         run = folder.locate(runs_dir, run_id)
         exists = folder.exists(run)
         if exists and not (resume or force):
-            raise UserError(f"{run.path} already holds a run. Add --resume to go on, or --force to start again.")
+            raise UserError(f"{run.path} already holds a run. Add --resume to continue it, or --force to start again.")
         request = Request([*layers, at_home], run.path.parent, run_id, force=force, init_from=init_from)
         request = taken_up(run, request) if resume else request
         jobs.append(Job(run, request, config, request.resume and _is_done(run, layers)))
@@ -63,18 +61,10 @@ def mark_outdated(jobs: list[Job]) -> None:
 
 
 def taken_up(run: Run, request: Request) -> Request:
-    """The request that goes on from whatever is in the run's folder now."""
+    """The request that resumes from whatever is in the run's folder now."""
     if (run.path / folder.OUTDATED).exists():
         return dataclasses.replace(request, force=True)
     return dataclasses.replace(request, resume=True, force=False, init_from=None) if folder.exists(run) else request
-
-
-def _check_player(config: Config) -> None:
-    name = config.env.name
-    if name == env_names.UNITY_EDITOR:
-        raise UserError("A sweep can't wait for the Editor's Play button. Build a player, and give --env unity/PATH.")
-    if env_names.is_unity(name) and not config.actors.address:  # a cluster's nodes may have what this machine lacks
-        find_program(Path(name.removeprefix(env_names.UNITY)))
 
 
 def _is_done(run: Run, layers: list[Layer]) -> bool:
@@ -90,10 +80,10 @@ def _is_done(run: Run, layers: list[Layer]) -> bool:
 
 def _reject_other_recipe(run: Run, before: Config, layers: list[Layer]) -> None:
     """Hold the run against a new one, so that a setting that is now left out shows too."""
-    if behavior := before.env.kwargs.get("behavior") if env_names.is_unity(before.env.name) else None:
-        layers = [*layers, layer_from_pairs("the scene", {"env.kwargs.behavior": behavior})]
+    surveyed = {k: v for k, v in before.flat(2).items() if v and k in registry.claimant(before.env.name).surveyed_keys}
+    layers = [*layers, layer_from_pairs("the environment", surveyed)]
     # Which defaults apply is known only from a running environment, so any of them will do.
-    fresh = [resolve(layers, kind).flat() for kind in KINDS_BY_SPACES]
+    fresh = [resolve(layers, kind).flat() for kind in KINDS]
     for key, value in before.flat().items():
         if not key.startswith(_FREE) and all(each.get(key) != value for each in fresh):
             raise UserError(

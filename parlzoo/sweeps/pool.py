@@ -10,9 +10,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from parlzoo.common.runtime import thread_count
-from parlzoo.distributed.heartbeat import Phase
+from parlzoo.distributed import AnyWorker, Phase, Worker, WorkerDiedError, close_all, wait
 from parlzoo.distributed.ray import RemoteWorker, connect
-from parlzoo.distributed.worker import AnyWorker, Worker, WorkerDiedError, close_all, wait
 from parlzoo.errors import UserError
 from parlzoo.runs import Run
 from parlzoo.sweeps.display import Display
@@ -49,7 +48,7 @@ def run_jobs(jobs: Sequence[Job], workers: int | None = None) -> dict[Run, str]:
         def spawn(permit: Path) -> AnyWorker:
             number = next(numbers)
             place = (f"Worker {number}", _NO_TIMEOUT, inbox)
-            # A replacement reserves no CPU, so that the sweep goes on even if the nodes that are left are full.
+            # A replacement reserves no CPU, so that the sweep continues even if the nodes that are left are full.
             worker = RemoteWorker(*place, ray, threads if number <= count else 0) if ray else Worker(*place)
             worker.host(Runner, permit, threads)
             return worker
@@ -92,7 +91,7 @@ class _Pool:
         for permit in self._permits.values():
             permit.unlink(missing_ok=True)
         if self._busy:
-            self._display.say("Saving the runs that are under way. To go on later, add --resume.")
+            self._display.say("Saving the runs that are under way. To continue later, add --resume.")
         with contextlib.suppress(queue.Empty):
             while self._busy:
                 worker, *_ = next(iter(self._busy)).inbox.get(timeout=SECONDS_TO_SAVE)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from parlzoo.common import sources
-from parlzoo.distributed.heartbeat import Heartbeat
+from parlzoo.distributed import Heartbeat
 from parlzoo.errors import TrainingError, UserError, summarize
 from parlzoo.runs import Run, folder
 from parlzoo.training.callbacks import Callback
@@ -54,8 +54,8 @@ class Runner(Callback):
         except BaseException as error:  # the user's code may even call sys.exit
             problem = summarize(error)
         gc.collect()  # a model is a cycle of references, and its tensors are too few objects to set the collector off
-        if graph := sys.modules.get("parlzoo.core.static_graph"):  # not imported if the run failed early
-            graph.free_programs()
+        if compat := sys.modules.get("parlzoo.common.paddle_compat"):  # not imported if the run failed early
+            compat.free_programs()
         return Outcome(problem, [record.getMessage() for record in self._heard.buffer])
 
     def on_update(self, trainer: "Trainer", metrics: dict[str, float]) -> None:

@@ -1,19 +1,17 @@
 """Fits what a model declares about its environment, from random play: `Normalize` layers and the value's scale."""
 
 import contextlib
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import paddle
 
-from parlzoo.common import spaces, tree
+from parlzoo.common import Inputs, Output, Tree, spaces, tree
 from parlzoo.common.base_agent import BaseAgent
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Inputs, Output
-from parlzoo.core import Agent
+from parlzoo.core import Agent, Batch
 from parlzoo.core.model import run_model
 from parlzoo.core.tensors import on_device, to_tensors
-from parlzoo.envs import EnvSpec, open_watched, seeds_for
+from parlzoo.envs import EnvSpec, seeds_for
 from parlzoo.layers import ActorCritic, Normalize
 from parlzoo.layers.distributions import MASKED_LOGIT
 from parlzoo.rollout.async_collector import collector_for
@@ -49,33 +47,49 @@ class _Moments:
         self.variance = (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
 
 
-def calibrate(agent: Agent, env_spec: EnvSpec, seed: int, in_worker: bool) -> None:
-    algorithm, model = agent.algorithm, agent.algorithm.model
+def play_at_random(
+    env_spec: EnvSpec, seeds: list[int], seed: int, steps: int, count: int, watch: bool
+) -> Iterator[Batch]:
+    """`count` rollouts of `steps` steps each."""
+    with contextlib.closing(env_spec.open_watched(seeds, watch)) as envs:
+        collector = collector_for(envs, RandomAgent(envs.spaces.action, seed), steps)
+        yield from (collector.collect()[0] for _ in range(count))
+
+
+@contextlib.contextmanager
+def fitting_normalizers(agent: Agent) -> Iterator[Callable[[Inputs], None]]:
+    """Gives a function for inputs `[T, B, ...]`. Afterwards each `Normalize` has the statistics of what reached it."""
+    model = agent.algorithm.model
     normalizers = {layer: _Moments() for layer in model.sublayers() if isinstance(layer, Normalize)}
-    heads = [layer for layer in model.sublayers() if isinstance(layer, ActorCritic) and algorithm.config.scale_values]
-    if not normalizers and not heads:
-        return
-    outcomes: list[Any] = []
-    with contextlib.ExitStack() as stack:
-        envs = open_watched(env_spec, seeds_for(_SLOTS, _RANDOM_PLAY, seed), in_worker)
-        stack.callback(envs.close)
+
+    def show(inputs: Inputs) -> None:
+        if normalizers:
+            run_model(model, to_tensors(inputs), model.initial_state(inputs.first.shape[1]))
+
+    with contextlib.ExitStack() as stack, on_device(agent.algorithm.device), paddle.no_grad():
         for layer, moments in normalizers.items():
             stack.callback(layer.register_forward_pre_hook(moments).remove)
-        collector = collector_for(envs, RandomAgent(envs.spaces.action, seed), _STEPS)
-        for _ in range(_ROLLOUTS):
-            batch, _ = collector.collect()
+        yield show
+        for layer, moments in normalizers.items():
+            if moments.count:
+                layer.fit(np.asarray(moments.mean), np.asarray(moments.variance))
+
+
+def calibrate(agent: Agent, env_spec: EnvSpec, seed: int, in_worker: bool) -> None:
+    algorithm, sublayers, outcomes = agent.algorithm, agent.algorithm.model.sublayers(), []
+    heads = [layer for layer in sublayers if isinstance(layer, ActorCritic) and algorithm.config.scale_values]
+    if not heads and not any(isinstance(layer, Normalize) for layer in sublayers):
+        return
+    seeds = seeds_for(_SLOTS, _RANDOM_PLAY, seed)
+    with fitting_normalizers(agent) as show:
+        for batch in play_at_random(env_spec, seeds, seed, _STEPS, _ROLLOUTS, in_worker):
             outcomes.append(batch.rewards_and_discounts(algorithm.config.gamma))
-            if normalizers:
-                with on_device(algorithm.device), paddle.no_grad():
-                    run_model(model, to_tensors(tree.take(batch.inputs, slice(_STEPS))), model.initial_state(_SLOTS))
+            show(tree.take(batch.inputs, slice(_STEPS)))
     returns, discounts = (np.concatenate(part).astype(float) for part in zip(*outcomes, strict=True))
     for t in reversed(range(len(returns) - 1)):
         returns[t] += discounts[t] * returns[t + 1]
     # Never below 1: where random play finds little reward, a good policy will find more.
     scale = max(1.0, np.sqrt(np.square(returns).mean()))
     with on_device(algorithm.device):
-        for layer, moments in normalizers.items():
-            if moments.count:
-                layer.fit(np.asarray(moments.mean), np.asarray(moments.variance))
         for head in heads:
             head.value_scale.set_value(np.array([scale], np.float32))

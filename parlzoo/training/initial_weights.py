@@ -1,4 +1,4 @@
-"""Advice for `--init-from`, which takes a checkpoint's weights and none of its settings."""
+"""`--init-from`, which takes a checkpoint's weights and none of its settings."""
 
 import json
 import shlex
@@ -7,11 +7,17 @@ from typing import Any
 
 from parlzoo.common import storage
 from parlzoo.common.spaces import Spaces
+from parlzoo.compat.parl_weights import read_parl_weights
 from parlzoo.config import Config
 from parlzoo.runs.checkpoints import find_checkpoint
 
 # The weights can fit though these differ, so nothing else would reveal a forgotten one.
 _TASK = (("algorithm", "name"), ("env", "name"), ("env", "flicker"))
+
+
+def read(source: Path) -> storage.Arrays:
+    checkpoint = _checkpoint_of(source)
+    return storage.read_arrays(checkpoint, "weights") if checkpoint else read_parl_weights(source)
 
 
 def what_differs(source: Path, config: Config) -> str:
@@ -46,14 +52,6 @@ def how_to_fit(source: Path, config: Config, spaces: Spaces) -> str:
     return f"\nTo match {source}, add: {_flags(saved, keys)}" if keys else ""
 
 
-def _record_of(source: Path) -> dict[str, Any] | None:
-    """The checkpoint's record, if it has a config. PARL's weights come with neither."""
-    if source.is_file() and not (source.parent / storage.RECORD).is_file():
-        return None
-    record = storage.read_record(find_checkpoint(source.parent if source.is_file() else source))
-    return record if "config" in record else None
-
-
 def _setting(config: dict[str, Any], section: str, key: str) -> str:
     value = config[section][key]
     return f"{section}.{key}={value if isinstance(value, str) else json.dumps(value)}"
@@ -61,3 +59,16 @@ def _setting(config: dict[str, Any], section: str, key: str) -> str:
 
 def _flags(config: dict[str, Any], keys: list[tuple[str, str]]) -> str:
     return " ".join(f"--set {shlex.quote(_setting(config, *key))}" for key in keys)
+
+
+def _record_of(source: Path) -> dict[str, Any] | None:
+    """The checkpoint's record, if it has a config."""
+    record = storage.read_record(checkpoint) if (checkpoint := _checkpoint_of(source)) else {}
+    return record if "config" in record else None
+
+
+def _checkpoint_of(source: Path) -> Path | None:
+    """None for a file that is no part of a checkpoint, and so is PARL's."""
+    if not source.is_file():
+        return find_checkpoint(source)
+    return source.parent if (source.parent / storage.RECORD).is_file() else None

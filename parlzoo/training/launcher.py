@@ -11,17 +11,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from parlzoo.common import sources, storage
+from parlzoo.common import Source, sources, storage
 from parlzoo.common.runtime import require_paddle, thread_count
-from parlzoo.common.sources import Source
-from parlzoo.compat.parl_weights import read_parl_weights
-from parlzoo.config import ALGORITHMS, Config, Layer, layer_from_pairs, read_file, resolve
+from parlzoo.config import Config, Layer, layer_from_pairs, read_file, registry, resolve
 from parlzoo.envs import EnvSpec
-from parlzoo.envs.unity import one_play
 from parlzoo.errors import ModelError, UserError
-from parlzoo.runs import Run, checkpoints, find_checkpoint, folder
+from parlzoo.runs import Run, checkpoints, folder
 from parlzoo.training import initial_weights
-from parlzoo.training.bsuite_protocol import is_over, refuse_random_play
 from parlzoo.training.callbacks import Callback
 from parlzoo.training.interrupts import Interrupts
 from parlzoo.training.preflight import plan, reject_changes
@@ -60,18 +56,9 @@ def train(
     `config` is a YAML file or a dict like one, and `set` maps dotted keys to values. `algo`, `env`,
     `model` and `agent` each take a name, a `FILE.py:NAME`, or the class or function itself.
     """
-    init_from = init_from.path if isinstance(init_from, Run) else init_from
     request = Request(layers_of(config), Path(runs_dir), run_id, resume, force, Path(init_from) if init_from else None)
     request.add_flags(
-        "train()",
-        algo=algo,
-        env=env,
-        model=model,
-        agent=agent,
-        steps=steps,
-        seed=seed,
-        graph=graph,
-        device=device,
+        "train()", algo=algo, env=env, model=model, agent=agent, steps=steps, seed=seed, graph=graph, device=device
     )
     request.layers.append(layer_from_pairs("set", set or {}))
     return request.start([*callbacks, *([ProgressDisplay()] if progress else [])])
@@ -98,17 +85,13 @@ class Request:
         if callable(algo) or ":" in (algo or ""):
             # A subclass starts from the defaults of the algorithm that it extends.
             name = getattr(sources.load(algo), "name", None)
-            if name not in (*ALGORITHMS, None):
-                raise UserError(f"An algorithm's `name` picks its defaults, so {name!r} must be one of {ALGORITHMS}.")
+            if name not in (*registry.ALGORITHMS, None):
+                known = tuple(registry.ALGORITHMS)
+                raise UserError(f"An algorithm's `name` picks its defaults, so {name!r} must be one of {known}.")
             flags |= {"algorithm": algo, "algorithm.name": name}
         else:
             flags["algorithm.name"] = algo
-        keys = {
-            "env": "env.name",
-            "model": "model.source",
-            "algorithm": "algorithm.source",
-            "agent": "agent.source",
-        }
+        keys = {"env": "env.name", "model": "model.source", "algorithm": "algorithm.source", "agent": "agent.source"}
         self.objects |= {part: flags[part] for part in keys if callable(flags.get(part))}
         pairs = {keys.get(k, k): sources.describe(v) if callable(v) else v for k, v in flags.items() if v is not None}
         self.layers.append(layer_from_pairs(origin, pairs))
@@ -117,7 +100,7 @@ class Request:
         """Check everything and build the agent, but write nothing."""
         thread_count()
         layers = self._layers()
-        weights = None if self.init_from is None else _read_weights(self.init_from.expanduser())
+        weights = None if self.init_from is None else initial_weights.read(self.init_from.expanduser())
         config, env_spec, spaces = plan(layers, self.objects.get("env"))
         require_paddle()
         from parlzoo.core.shapes import trace_shapes, warn_of_noise
@@ -128,8 +111,8 @@ class Request:
         agent = agent_spec.build_agent(choose_device(config.device))
         trace_shapes(agent.algorithm.model, spaces)
         warn_of_noise(agent.algorithm.model)
-        refuse_random_play(config, agent.algorithm.model)
-        if config.graph == "static":  # a model that can't be traced is refused before anything is written
+        env_spec.family.check_model(config, agent.algorithm.model)
+        if config.graph == "static":  # a model that can't be traced is rejected before anything is written
             agent.step(spaces.zeros_inputs(2), agent.initial_state(2))
         if self.init_from is not None and weights is not None:
             source = self.init_from.expanduser()
@@ -144,7 +127,7 @@ class Request:
 
     def start(self, callbacks: Sequence[Callback]) -> Run:
         sources.reject_during_import()
-        with one_play(), contextlib.ExitStack() as stack:
+        with registry.sessions(), contextlib.ExitStack() as stack:
             run = None if self.run_id is None else folder.locate(self.runs_dir, self.run_id)
             held = run is not None and run.path.exists()
             if run is not None and held:  # at once, so that a second trainer hears of the first
@@ -165,9 +148,11 @@ class Request:
         from parlzoo.training.trainer import Trainer
 
         config, checkpoint = agent_spec.config, _resume_point(run) if self.resume else None
-        progress = Progress(**agent.restore(checkpoint)["progress"]) if checkpoint else Progress()
-        step = agent.algorithm.steps
-        if is_over(run, config, progress):
+        progress = Progress.from_json(agent.restore(checkpoint)["progress"]) if checkpoint else Progress()
+        step, protocol = agent.algorithm.steps, env_spec.family.protocol(config, run, progress.protocol)
+        if protocol.finished:
+            protocol.record([])
+            _log.warning("%s", protocol.remark())
             return
         if step >= config.steps:
             _log.warning("%s has already done %d steps. To train it further, raise --steps.", run.path, step)
@@ -185,23 +170,16 @@ class Request:
                 actors.peek()  # the old run goes only once the new one has played
                 folder.clear(run)
             _log.info(
-                "Training %s on %s (%s) in %s",
-                config.algorithm.name,
-                config.env.name,
-                agent.algorithm.device,
-                run.path,
+                "Training %s on %s (%s) in %s", config.algorithm.name, config.env.name, agent.algorithm.device, run.path
             )
             _log.info(
-                "Curves: visualdl --logdir %s --host 127.0.0.1 --disable-telemetry",
-                shlex.quote(str(run.path.parent)),
+                "Curves: visualdl --logdir %s --host 127.0.0.1 --disable-telemetry", shlex.quote(str(run.path.parent))
             )
-            Trainer(run, agent_spec, env_spec, agent, progress, callbacks).train(actors, interrupts)
+            Trainer(run, agent_spec, env_spec, agent, progress, protocol, callbacks).train(actors, interrupts)
 
     def _layers(self) -> list[Layer]:
         if self.resume and (self.force or self.init_from):
-            raise UserError(
-                "--resume goes on with a run, while --force and --init-from start one. Give one or the other."
-            )
+            raise UserError("--resume continues a run, while --force and --init-from start one. Give one or the other.")
         if self.run_id is None:
             if self.resume:
                 raise UserError(f"Say which run to resume: --run-id, a folder name in {self.runs_dir}.")
@@ -220,10 +198,10 @@ class Request:
         if folder.exists(run) and not folder.is_ours(run):
             raise UserError(f"{run.path} holds files that parlzoo did not write. Choose another --run-id.")
         if folder.exists(run) and not self.force:
-            raise UserError(f"{run.path} already holds a run. Add --resume to go on with it, or --force to replace it.")
+            raise UserError(f"{run.path} already holds a run. Add --resume to continue it, or --force to replace it.")
 
     def _new_run(self, config: Config) -> Run:
-        env = re.sub(r"^unity/.*[\\/]", "unity/", config.env.name).rpartition(":")[2]
+        env = registry.claimant(config.env.name).short_name(config.env.name).rpartition(":")[2]
         env = re.sub(r"\W+", "-", env).strip("-")[:40]
         name = f"{config.algorithm.name}-{env}-{time.strftime('%Y%m%d-%H%M%S')}"
         for attempt in itertools.count(1):
@@ -254,9 +232,3 @@ def _resume_point(run: Run) -> Path | None:
     if checkpoint is None:
         _log.warning("%s ended before its first checkpoint, so it starts from step 0, with new weights.", run.path)
     return checkpoint
-
-
-def _read_weights(source: Path) -> storage.Arrays:
-    if source.is_file() and not (source.parent / storage.RECORD).is_file():
-        return read_parl_weights(source)
-    return storage.read_arrays(find_checkpoint(source.parent if source.is_file() else source), "weights")

@@ -11,15 +11,13 @@ import psutil
 from gymnasium.spaces import Box, Dict
 
 from parlzoo.common import sources, spaces, tree
-from parlzoo.config import Config, Kind, Layer, layer_from_pairs, resolve
-from parlzoo.config.trainer_files import TrainerFile, is_trainer_file
+from parlzoo.config import Config, Kind, Layer, layer_from_pairs, registry, resolve
 from parlzoo.distributed.ray import check_settings
-from parlzoo.envs import EnvSpec, read_spaces
-from parlzoo.envs.unity import open_scene
+from parlzoo.envs import EnvSpec
 from parlzoo.errors import ConfigError
 
 _GB = 2**30
-_EMULATOR_BYTES, _ENV_BYTES, _ACTOR_BYTES = 2**19, 2**11, 200 * 2**20
+_ACTOR_BYTES = 200 * 2**20
 _STEP_BYTES = 40  # of a batch, apart from observations and memory
 _COPIES = 4  # the actor's batch, the learner's, the one before it, and a minibatch
 _ACTIVATION_BYTES = {"small": 90, "nature": 70, "resnet": 400, "mlp": 12}  # for each number in an observation
@@ -35,39 +33,25 @@ def plan(layers: Sequence[Layer], env: Callable[..., Any] | None = None) -> tupl
     config = resolve(layers)
     check_settings(config)
     env_spec = EnvSpec.of(config.env, env)
-    pixels = config.env.frame_stack * config.env.image_size**2 if env_spec.is_atari else 0
     origin = ", ".join(dict.fromkeys(layer.origin for layer in layers if layer.values)) or "the defaults"
-    reject_oversized(config, pixels, env_spec, origin)
-    files = [TrainerFile(layer) for layer in layers if is_trainer_file(layer)]
-    if env_spec.is_unity:
-        env_spaces, behavior = _survey(config, [name for file in files for name in file.behaviors])
-        layers = [*layers, layer_from_pairs("the scene", {"env.kwargs.behavior": behavior})]
-    else:
-        env_spaces = read_spaces(env_spec, in_worker=config.actors.count > 0)
-    config = resolve(layers, _kind(env_spaces))
-    for remark in (remark for file in files for remark in file.remarks(config.env.model_dump())):
+    reject_oversized(config, 0, env_spec, origin)
+    env_spaces, surveyed = env_spec.family.survey(env_spec, config, layers)
+    config = resolve([*layers, layer_from_pairs("the environment", surveyed)], _kind(env_spaces))
+    for remark in (remark for family in registry.families() for remark in family.remarks(layers, config)):
         _log.warning("%s", remark)
-    blank = tree.leaves(spaces.zeros_observation(env_spaces.observation, ()))
-    reject_oversized(config, sum(leaf.nbytes for leaf in blank), env_spec, origin)
+    zeros = tree.leaves(spaces.zeros_observation(env_spaces.observation, ()))
+    reject_oversized(config, sum(leaf.nbytes for leaf in zeros), env_spec, origin)
     return config, env_spec._replace(config=config.env), env_spaces
 
 
-def _survey(config: Config, preferred: list[str]) -> tuple[spaces.Spaces, str | None]:
-    """A Unity scene's spaces, and the behaviour to train, on which a trainer file's settings depend."""
-    with contextlib.closing(open_scene(config.env, config.seed % 2**31, preferred=preferred)) as scene:
-        if scene.others:
-            _log.warning("Training %s. The agents of %s get idle actions.", scene.behavior, ", ".join(scene.others))
-        return scene.spaces, scene.behavior
-
-
 def reject_oversized(config: Config, observation_bytes: int, env_spec: EnvSpec, origin: str) -> None:
-    """A rough sum that errs low, so that only what surely can't fit is refused."""
+    """A rough sum that errs low, so that only what surely can't fit is rejected."""
     model, algorithm = config.model, config.algorithm
     hidden = 0 if model.source or model.core == "none" else model.hidden_size * model.num_layers
-    per_number = 0 if model.source or config.device.startswith("gpu") else _ACTIVATION_BYTES[model.encoder]
+    per_number = 0 if model.source or config.device.startswith("gpu") else _ACTIVATION_BYTES.get(model.encoder, 0)
     minibatch = config.batch_steps // algorithm.minibatches
     actors = config.actors.count * _ACTOR_BYTES
-    actors += config.env.num_envs * (_EMULATOR_BYTES if env_spec.is_atari else _ENV_BYTES)
+    actors += config.env.num_envs * env_spec.family.env_bytes
     needed = (
         _COPIES * config.batch_steps * (observation_bytes + _STEP_BYTES)
         + minibatch * (observation_bytes * per_number // 4 + 64 * hidden)
@@ -83,7 +67,7 @@ def reject_oversized(config: Config, observation_bytes: int, env_spec: EnvSpec, 
 
 
 def reject_changes(before: Config, after: Config) -> None:
-    """Raise if a run that was trained with `before` can't go on with `after`."""
+    """Raise if a run that was trained with `before` can't resume with `after`."""
     old, new = before.flat(), after.flat()
     fixed = [key for key in old if key in new and key not in _FREE and (key in _FIXED or key.split(".")[0] in _FIXED)]
     changed = [f"{key} from {old[key]!r} to {new[key]!r}" for key in fixed if _differ(old[key], new[key])]

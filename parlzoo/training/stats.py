@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from parlzoo.common import tree
-from parlzoo.common.tree import Tree
+from parlzoo.common import Tree, tree
 from parlzoo.envs import Episode
-from parlzoo.runs import bsuite_log
 
 RECENT_EPISODES = 32
 
@@ -21,20 +20,24 @@ class Progress:
     recent_scores: list[float] = field(default_factory=list)
     best_score: float | None = None
     best_step: int | None = None
-    bsuite_totals: bsuite_log.Row = field(default_factory=dict)
-    bsuite_rows: list[bsuite_log.Row] = field(default_factory=list)  # a resumed run writes its CSV file from these
+    protocol: dict[str, Any] = field(default_factory=dict)  # the state of the family's `Protocol`
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "Progress":
+        own = vars(cls())
+        return cls(
+            **{k: v for k, v in record.items() if k in own}, protocol={k: record[k] for k in record.keys() - own}
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        record = dict(vars(self))
+        return record.pop("protocol") | record
 
     def count(self, episodes: list[Episode], seconds: float) -> None:
         self.updates += 1
         self.episodes += len(episodes)
         self.seconds += seconds
         self.recent_scores = (self.recent_scores + [episode.score for episode in episodes])[-RECENT_EPISODES:]
-        for episode in episodes:
-            if episode.info is not None:
-                totals = bsuite_log.next_row(self.bsuite_totals, episode.score, episode.length, episode.info)
-                self.bsuite_totals = totals
-                if bsuite_log.is_logged(int(totals["episode"])):
-                    self.bsuite_rows.append(totals)
 
     @property
     def recent_mean(self) -> float | None:

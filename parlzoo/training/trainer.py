@@ -13,10 +13,10 @@ from parlzoo.envs import EnvSpec
 from parlzoo.errors import TrainingError, UserError
 from parlzoo.evaluation import evaluate_policy
 from parlzoo.factory import AgentSpec
+from parlzoo.families import Protocol
 from parlzoo.rollout.pool import ActorPool, Experience
-from parlzoo.runs import Run, bsuite_log, checkpoints, folder
+from parlzoo.runs import Run, checkpoints, folder
 from parlzoo.runs.metrics import MetricsLog
-from parlzoo.training import bsuite_protocol
 from parlzoo.training.callbacks import Callback
 from parlzoo.training.interrupts import Interrupts
 from parlzoo.training.stats import Progress, Window, state_norms
@@ -36,6 +36,7 @@ class Trainer:
         env_spec: EnvSpec,
         agent: Agent,
         progress: Progress,
+        protocol: Protocol,
         callbacks: Sequence[Callback],
     ) -> None:
         self.run, self.config, self.agent = run, agent_spec.config, agent
@@ -45,21 +46,16 @@ class Trainer:
         self._window, self._stopped, self._log_next = Window(), False, True
         self._saved_at = self.step if checkpoints.path_for(run.path, self.step).exists() else None
         self._evaluation: dict[str, float] = {}  # of the weights at this step
-        self._episode_limit = bsuite_protocol.episode_limit(self.config)
-        self._rows_written: int | None = None
+        self._protocol = protocol
 
     @property
     def finished(self) -> bool:
-        return self._stopped or self.step >= self.config.steps or self._episodes_left == 0
+        return self._stopped or self.step >= self.config.steps or self._protocol.finished
 
     @property
     def last_step(self) -> int:
-        """The step at which the run will end. In bsuite, which counts episodes, it is an estimate."""
-        return min(self._horizon() or self.config.steps, self.config.steps)
-
-    @property
-    def _episodes_left(self) -> int | None:
-        return self._episode_limit and self._episode_limit - self._progress.episodes
+        """The step at which the run will end. Where episodes end it, this is an estimate."""
+        return self._protocol.last_step(self.step)
 
     def stop(self) -> None:
         """End the run after this update, as if it had reached its last step."""
@@ -69,7 +65,7 @@ class Trainer:
         try:
             with interrupts.held():
                 folder.write_config(self.run, self.config)
-                self._write_bsuite_rows()
+                self._protocol.record([])
                 self._metrics, self._sound = MetricsLog(self.run, self.config, self.step), True
                 self._save()
             with contextlib.ExitStack() as stack:
@@ -77,8 +73,8 @@ class Trainer:
                     callback.on_start(self)
                     stack.callback(callback.on_end, self)
                 self._loop(actors, interrupts)
-            if self._episodes_left:
-                bsuite_protocol.warn_of_cap(self.run, self.config, self._progress)
+            if remark := self._protocol.remark():
+                _log.warning("%s", remark)
         except BaseException as error:
             advice = self._rescue()
             if interrupts.received is None and isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
@@ -119,10 +115,8 @@ class Trainer:
         # Actors that run beside the learner, and keep it waiting, need the cores more than it does.
         ahead = self.agent.algorithm.off_policy or self.config.algorithm.collect_ahead
         behind = ahead and waited > _LONG_WAIT * sum(experience.seconds.values())
-        episodes, metrics = experience.episodes[: self._episodes_left], {}
-        allowed = len(episodes) == len(experience.episodes)  # nothing is learnt from beyond bsuite's last episode
-        if self._episode_limit:
-            self.agent.algorithm.total_steps = self._horizon()
+        episodes, metrics = self._protocol.admit(experience.episodes, self.agent.algorithm), {}
+        allowed = len(episodes) == len(experience.episodes)
         if allowed:
             with using_threads(thread_count() - (self.config.actors.count if behind else 0)):
                 metrics = {f"train/{key}": value for key, value in self.agent.learn(experience.batch).items()}
@@ -131,32 +125,15 @@ class Trainer:
         self.step = self.agent.algorithm.steps = self.step + steps
         self._progress.count(episodes, now - started)
         self._sound, self._evaluation = True, {}
-        self._write_bsuite_rows()
+        self._protocol.record(episodes)
         metrics |= state_norms(experience.batch.state)
         if ahead:
             metrics["train/policy_lag"] = experience.lag
         for callback in self._callbacks if allowed else ():
             callback.on_update(self, metrics)
-        seconds = {
-            **experience.seconds,
-            "learning": now - learning_from,
-            "waiting": waited,
-            "total": now - started,
-        }
+        seconds = {**experience.seconds, "learning": now - learning_from, "waiting": waited, "total": now - started}
         self._window.count(steps, metrics, episodes, seconds)
         return now
-
-    def _horizon(self) -> int | None:
-        """The step of bsuite's last episode, at the pace so far. Schedules that end there follow the episodes."""
-        if not self._episode_limit or not self._progress.episodes:
-            return None
-        return round(self.step * self._episode_limit / self._progress.episodes)
-
-    def _write_bsuite_rows(self) -> None:
-        rows = self._progress.bsuite_rows
-        if self._episode_limit and len(rows) != self._rows_written:
-            bsuite_log.write(bsuite_log.path_for(self.run.path, self.config.env.name), rows)
-            self._rows_written = len(rows)
 
     def _evaluate(self) -> None:
         # An agent of its own, so that evaluating changes no generator that training uses.
@@ -193,7 +170,7 @@ class Trainer:
             "versions": folder.versions(),
             "finished": self.finished,
         }
-        self.agent.save(path, {**record, "score": score, "progress": dataclasses.asdict(progress)})
+        self.agent.save(path, {**record, "score": score, "progress": progress.to_json()})
         self._saved_at, self._progress = self.step, progress
         checkpoints.prune(self.run.path, settings.keep_checkpoints, progress.best_step)
         self._metrics.write_histograms(self.step, self.agent.get_weights())  # last, so that no step gets them twice
@@ -201,7 +178,7 @@ class Trainer:
             callback.on_checkpoint(self, path)
 
     def _rescue(self) -> str:
-        """Save what can be trusted, and say how to go on."""
+        """Save what can be trusted, and say how to resume."""
         if self._sound:
             self._callbacks = ()
             try:
@@ -212,4 +189,4 @@ class Trainer:
         if self._saved_at is None:
             return "No checkpoint has been written."
         kept = checkpoints.path_for(self.run.path, self._saved_at)
-        return f"The checkpoint {kept} is whole. To go on from it: {folder.resume_command(self.run)}"
+        return f"The checkpoint {kept} is intact. To resume from it: {folder.resume_command(self.run)}"

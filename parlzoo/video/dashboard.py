@@ -7,9 +7,7 @@ from gymnasium import Space
 from gymnasium.spaces import Dict, Discrete, MultiDiscrete
 from PIL import Image, ImageDraw, ImageFont
 
-from parlzoo.common import spaces, tree
-from parlzoo.common.tree import Tree
-from parlzoo.common.types import Decision
+from parlzoo.common import Decision, Tree, spaces, tree
 
 Area = tuple[int, int, int, int]  # left, top, width, height
 
@@ -102,9 +100,9 @@ def draw_observation(observation: Tree, space: Space) -> Image.Image:
     if isinstance(space, Dict):
         entries = [(key, entry, observation[key]) for key, entry in space.items()]
     picture, band = Image.new("RGB", GAME[2:], _PAPER), GAME[3] // min(len(entries), 8)
-    for row, (name, its_space, array) in enumerate(entries[:8]):
+    for row, (name, entry_space, array) in enumerate(entries[:8]):
         ImageDraw.Draw(picture).text((0, row * band), str(name), _DIM, ImageFont.load_default(14))
-        _paste_fitted(picture, _draw_entry(array, its_space), (0, row * band + 20, GAME[2], band - 24))
+        _paste_fitted(picture, _draw_entry(array, entry_space), (0, row * band + 20, GAME[2], band - 24))
     return picture
 
 

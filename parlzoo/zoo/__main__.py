@@ -1,12 +1,11 @@
 """For parlzoo's developers: publish a run in models/, and bring the cards' pages and the zoo's tables up to date."""
 
 import argparse
-import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from parlzoo.errors import TrainingError, UserError
+from parlzoo.common.console import run_command
 from parlzoo.runs import catalogue
 from parlzoo.zoo import pages
 from parlzoo.zoo.publisher import publish
@@ -30,7 +29,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("to publish, give both RUN and --name; to refresh the pages, give neither")
     if options.root is None:
         parser.error("this parlzoo is an installed copy. Run this in a clone, or give --root")
-    try:
+
+    def run() -> None:
         if options.run:
             card = publish(options.run, options.name, options.root, options.baseline, *notes, options.force)
             cells = zip(pages.HEADINGS, [card.name, *pages.row(card, card.agent)], strict=True)
@@ -38,17 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(f"Wrote {options.root / catalogue.FOLDER / card.name}")
         for path in pages.refresh(options.root):
             print(f"Updated {path}")
-    except (UserError, TrainingError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, UserError) else 1
-    except KeyboardInterrupt:
-        return 130
-    return 0
+
+    return run_command(run)
 
 
 if __name__ == "__main__":
-    log = logging.getLogger("parlzoo")
-    log.setLevel(logging.INFO)
-    log.addHandler(logging.StreamHandler())
-    log.propagate = False  # Paddle gives the root logger a handler of its own
     sys.exit(main())

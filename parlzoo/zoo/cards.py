@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
-from parlzoo import env_names
-from parlzoo.atari_scores import human_normalized
-from parlzoo.config import Config
+from parlzoo.common.storage import read_versioned
+from parlzoo.config import Config, registry
 from parlzoo.errors import UserError
 from parlzoo.runs import catalogue
 
@@ -53,7 +52,7 @@ class Card(BaseModel):
     config: Config  # the run's own
 
     def normalized(self, score: Score) -> float | None:
-        return human_normalized(env_names.parse(self.config.env.name).rom or "", score.mean)
+        return registry.family_of(self.config.env.name).human_normalized(self.config.env.name, score.mean)
 
     def summary(self) -> dict[str, Any]:
         """An entry of `parlzoo zoo --json`."""
@@ -80,14 +79,11 @@ def write_card(folder: Path, card: Card) -> None:
 
 
 def read_card(folder: Path) -> Card:
-    path = folder / catalogue.CARD
+    damaged = UserError(f"{folder / catalogue.CARD} is damaged. Restore it from git, or install parlzoo again.")
     try:
-        values = json.loads(path.read_bytes())
-        if (version := int(values["format_version"])) <= FORMAT_VERSION:
-            return Card.model_validate(values)
-    except (OSError, ValueError, KeyError, TypeError):
-        raise UserError(f"{path} is damaged. Restore it from git, or install parlzoo again.") from None
-    raise UserError(f"{path} has format version {version}, from a newer parlzoo. Upgrade parlzoo.")
+        return Card.model_validate(read_versioned(folder / catalogue.CARD, FORMAT_VERSION, damaged))
+    except ValidationError:
+        raise damaged from None
 
 
 def read_cards(zoo: Path | None = None) -> list[Card]:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from parlzoo.common import storage
 from parlzoo.config import ALGORITHMS, Config, read_file, resolve
-from parlzoo.envs.atari import FRAME_SKIP, emulator_options
+from parlzoo.families.atari.vec_env import FRAME_SKIP, emulator_options
 from parlzoo.runs import catalogue
 from parlzoo.zoo import cards, recipes
 from parlzoo.zoo.cards import Card, Result, Score
 
 HEADINGS = ("Agent", "Score", "Sticky actions", "Memory wiped", "Human-normalised", "Steps", "Minutes")
-_CHINESE = ("智能体", "得分", "粘滞动作下得分", "清空记忆后得分", "人类归一化得分", "步数", "训练分钟数")
+_CHINESE = ("智能体", "得分", "粘滞动作下得分", "清空记忆后得分", "人类归一化得分", "步数", "训练时长（分钟）")
 _PAGES = {"README.md": HEADINGS, "README_cn.md": _CHINESE, "docs/zoo.md": HEADINGS}
 
 
@@ -87,7 +87,7 @@ def card_page(card: Card) -> str:
 
 def _protocol(card: Card) -> list[str]:
     env, games = card.config.env, len(card.agent.plain.returns)
-    options = {"noop_max": 30, "use_fire_reset": True, **emulator_options(env)}  # the first two are ale-py's defaults
+    options = emulator_options(env)
     fire = ", and FIRE if the game has it" if options["use_fire_reset"] else ""
     sticky = f"sticky with a chance of {env.sticky_actions}" if env.sticky_actions else "not sticky"
     frames = options["max_num_frames_per_episode"]

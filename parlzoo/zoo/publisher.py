@@ -1,4 +1,4 @@
-"""From a finished run to a folder of the zoo. All that can be refused is refused before a game is played."""
+"""From a finished run to a folder of the zoo. All that can be rejected is rejected before a game is played."""
 
 import contextlib
 import os
@@ -6,10 +6,10 @@ import platform
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from parlzoo import env_names
 from parlzoo.common import storage
 from parlzoo.config import Config, to_yaml
 from parlzoo.errors import UserError
+from parlzoo.families.atari import names
 from parlzoo.runs import Run, catalogue, checkpoints
 from parlzoo.zoo import cards, pages, pictures, recipes, scores
 from parlzoo.zoo.cards import Card, Result
@@ -50,7 +50,7 @@ def publish(
     note: str = "",
     force: bool = False,
 ) -> Card:
-    """Write `root`/models/`name`, whole or not at all. `source` is a finished run, or any checkpoint in a run."""
+    """Write `root`/models/`name`, completely or not at all. `source` is a finished run, or any checkpoint in a run."""
     agent = _open(source, history)
     out = root / catalogue.FOLDER / name
     _check_name(name, agent.config)
@@ -105,7 +105,7 @@ def _open(source: Path, history: str) -> _Trained:
     config = Config.model_validate(record["config"])
     if config.model.source or config.algorithm.source or config.agent.source:
         raise UserError(f"{source} used code of your own, which the zoo can't ship. Train with the built-in parts.")
-    if not env_names.parse(config.env.name).rom:
+    if not names.rom_of(config.env.name):
         raise UserError(f"{source} was trained on {config.env.name}, but the zoo holds Atari agents only.")
     if not history.strip() and not recipes.follows(config, lines):
         raise UserError(
@@ -116,7 +116,7 @@ def _open(source: Path, history: str) -> _Trained:
 
 
 def _check_name(name: str, config: Config) -> None:
-    algorithm, game = config.algorithm.name, str(env_names.parse(config.env.name).rom).replace("_", "-")
+    algorithm, game = config.algorithm.name, names.parse(config.env.name).rom.replace("_", "-")
     fits = name.startswith(f"{algorithm}-") and f"-{game}-" in f"{name}-"
     if not catalogue.NAME.fullmatch(name) or len(name) > 60 or not fits:
         raise UserError(

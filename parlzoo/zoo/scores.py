@@ -13,8 +13,8 @@ from parlzoo.common import spaces, storage, tree
 from parlzoo.common.base_agent import BaseAgent, choose
 from parlzoo.config import Config, EnvConfig
 from parlzoo.envs import seeds_for
-from parlzoo.envs.atari import AtariVecEnv
 from parlzoo.evaluation import EVALUATION_SEEDS
+from parlzoo.families.atari.vec_env import AtariVecEnv
 from parlzoo.policy import load
 from parlzoo.runs import folder
 from parlzoo.zoo.cards import Score

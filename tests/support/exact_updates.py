@@ -5,7 +5,7 @@ from pathlib import Path
 
 from parlzoo.common import storage
 from parlzoo.config import EnvConfig, layer_from_pairs, resolve
-from parlzoo.envs import EnvSpec, open_envs
+from parlzoo.envs import EnvSpec
 from parlzoo.factory import AgentSpec
 from parlzoo.rollout.collector import Collector
 
@@ -20,7 +20,7 @@ def build(case, seed):
 
 
 def new_envs():
-    return open_envs(EnvSpec.of(EnvConfig(name="CartPole-v1")), range(8))
+    return EnvSpec.of(EnvConfig(name="CartPole-v1")).open(range(8))
 
 
 def act_and_learn(agent):

@@ -12,8 +12,8 @@ from parlzoo.algorithms import BY_NAME
 from parlzoo.common import spaces, tree
 from parlzoo.core.model import run_model
 from parlzoo.core.tensors import seeded, to_arrays, to_tensors
-from parlzoo.distributed.heartbeat import Heartbeat
-from parlzoo.envs.gym import GymVecEnv
+from parlzoo.distributed import Heartbeat
+from parlzoo.envs.gym_vec_env import GymVecEnv
 from parlzoo.rollout.collector import Collector
 
 VECTOR = Box(-9, 9, (3,), np.float32)

@@ -43,7 +43,7 @@ class Cluster:
 
 
 def check_settings(config: Config, whole_runs: bool = False) -> None:
-    """Refuse what can't work, before anything starts. A sweep sends `whole_runs` to the nodes, not actors."""
+    """Reject what can't work, before anything starts. A sweep sends `whole_runs` to the nodes, not actors."""
     actors = config.actors
     if actors.backend != "ray":
         if actors.address:
@@ -92,7 +92,7 @@ def _start(ray: Any, scratch: Path, cpus: int) -> None:
 
 def _join(ray: Any, address: str) -> None:
     if address != "auto":
-        try:  # Ray itself would go on trying for minutes
+        try:  # Ray itself would keep trying for minutes
             socket.create_connection(_host_and_port(address), _CONNECT_SECONDS).close()
         except OSError as error:
             raise UserError(

@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 
 import parlzoo
 from parlzoo.common import sources
-from parlzoo.distributed.heartbeat import Heartbeat, Phase
+from parlzoo.distributed import Heartbeat, Phase, Worker, WorkerDiedError, wait
 from parlzoo.distributed.ray.files import Bundle
-from parlzoo.distributed.worker import Worker, WorkerDiedError, wait
 from parlzoo.errors import TrainingError, UserError
 
 

@@ -10,10 +10,10 @@ from concurrent.futures import Future
 from typing import Any
 
 import parlzoo
-from parlzoo.distributed.heartbeat import Phase
+from parlzoo.distributed import Phase, WorkerDiedError
 from parlzoo.distributed.ray.connection import Cluster
 from parlzoo.distributed.ray.relay import Death
-from parlzoo.distributed.worker import WorkerDiedError, pack_for
+from parlzoo.distributed.worker import pack_for, with_registrations
 from parlzoo.errors import TrainingError, UserError
 
 
@@ -30,7 +30,7 @@ class RemoteWorker:
         self._patience, self._asked_at = timeouts.get(Phase.STARTING, math.inf), time.monotonic()
 
     def host(self, factory: Callable[..., Any], *arguments: Any) -> None:
-        self._follow(self._relay.host.remote(pack_for(self.name, (factory, arguments))))
+        self._follow(self._relay.host.remote(pack_for(self.name, (with_registrations(factory), arguments))))
 
     def send(self, method: str, *arguments: Any) -> None:
         """An argument from `Cluster.broadcast` is not packed or sent again."""

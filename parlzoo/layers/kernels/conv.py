@@ -15,8 +15,9 @@ import paddle
 from paddle import Tensor, nn
 from paddle.nn import functional
 
+from parlzoo.common import paddle_compat
+from parlzoo.common.paddle_compat import cpu_tensor
 from parlzoo.layers.kernels import repeats
-from parlzoo.layers.kernels.arrays import cpu_tensor
 from parlzoo.layers.kernels.parallel import map_rows
 from parlzoo.layers.preprocess import Scale
 
@@ -28,9 +29,10 @@ Geometry = tuple[int, int, int]  # kernel, stride, padding
 
 
 def supports(layer: nn.Conv2D) -> bool:
-    square = len(set(layer._kernel_size)) == 1 and len(set(layer._stride)) == 1
-    simple = layer._groups == 1 and set(layer._dilation) == {1} and layer._padding_mode == "zeros"
-    return square and simple and layer._data_format == "NCHW" and isinstance(layer._padding, int)
+    options = paddle_compat.conv_options(layer)
+    square = len(set(options.kernel_size)) == 1 and len(set(options.stride)) == 1
+    simple = options.groups == 1 and set(options.dilation) == {1} and options.padding_mode == "zeros"
+    return square and simple and options.data_format == "NCHW" and isinstance(options.padding, int)
 
 
 def run(layers: list[nn.Layer], x: Tensor) -> Tensor:
@@ -86,7 +88,8 @@ def run(layers: list[nn.Layer], x: Tensor) -> Tensor:
 
 
 def _geometry(layer: nn.Conv2D) -> Geometry:
-    return layer._kernel_size[0], layer._stride[0], layer._padding
+    options = paddle_compat.conv_options(layer)
+    return options.kernel_size[0], options.stride[0], options.padding
 
 
 def _convolve(x: Tensor, geometry: Geometry, matrix: Tensor, bias: Tensor) -> Tensor:

@@ -6,8 +6,7 @@ import os
 import paddle
 from paddle import Tensor, nn
 
-from parlzoo.common import tree
-from parlzoo.common.tree import Tree
+from parlzoo.common import Tree, paddle_compat, tree
 from parlzoo.layers.kernels import conv
 from parlzoo.layers.kernels.parallel import matmul_in_threads
 from parlzoo.layers.preprocess import Normalize, Scale
@@ -52,14 +51,13 @@ def _is_tunable(x: Tree) -> bool:
 
 def _is_plain(layer: nn.Layer, *kinds: type) -> bool:
     # A subclass or a hook may change what the layer does, so it must really be called.
-    return type(layer) in kinds and not layer._forward_pre_hooks and not layer._forward_post_hooks
+    return type(layer) in kinds and not paddle_compat.has_hooks(layer)
 
 
 def _flatten(layer: nn.Layer) -> list[nn.Layer]:
     if not _is_plain(layer, nn.Sequential):
         return [layer]
-    # Not children(), which would skip a layer that is listed twice.
-    return [leaf for child in layer._sub_layers.values() for leaf in _flatten(child)]
+    return [leaf for child in paddle_compat.steps_of(layer) for leaf in _flatten(child)]
 
 
 def _count_convolution_layers(layers: list[nn.Layer]) -> int:

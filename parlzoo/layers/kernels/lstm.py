@@ -11,7 +11,7 @@ from paddle import Tensor
 from paddle.autograd import PyLayer
 from paddle.nn.functional import sigmoid
 
-from parlzoo.layers.kernels.arrays import cpu_tensor
+from parlzoo.common.paddle_compat import cpu_tensor
 
 
 def lstm_scan(gates: Tensor, first: Tensor, state: Any, weight: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:

@@ -100,7 +100,8 @@ def test_a_rollout_past_the_greatest_lag_is_dropped_and_weights_go_out_once_a_ve
         index = next(answers)
         return index, Rollout(np.full((1, 1), index), [Episode(index, 1.0, 1)], {})
 
-    monkeypatch.setattr(pool, "_wait", answer)
+    monkeypatch.setattr(pool._backend, "wait", answer)
+    monkeypatch.setattr(pool._backend, "ask", lambda index, weights: None)
     monkeypatch.setattr(agent, "get_weights", lambda: versions.append(1) or {})
     with contextlib.closing(pool):
         experiences = [pool.next() for _ in range(8)]

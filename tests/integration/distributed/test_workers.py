@@ -9,8 +9,8 @@ from processes import Job, linux_only, python, workers_of_this_process
 
 from parlzoo import TrainingError, UserError
 from parlzoo.config import EnvConfig
-from parlzoo.distributed.worker import Worker, wait
-from parlzoo.envs import EnvSpec, open_envs, open_watched, read_spaces
+from parlzoo.distributed import Worker, wait
+from parlzoo.envs import EnvSpec
 
 slow = pytest.mark.slow
 
@@ -20,7 +20,7 @@ def env_spec(fault, at, **more):
 
 
 def test_what_an_environment_prints_goes_to_stderr(capfd):
-    assert read_spaces(env_spec("print", 0)).action.n == 2
+    assert env_spec("print", 0).read_spaces().action.n == 2
     out, err = capfd.readouterr()
     assert (out, err) == ("", "a line from the environment\n")
     assert not workers_of_this_process()
@@ -31,7 +31,7 @@ def test_a_death_is_seen_though_a_forked_child_lives_on(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     try:
         with pytest.raises(TrainingError, match="exited with status 7"):
-            read_spaces(env_spec("fork and exit", 0, startup_timeout=60))
+            env_spec("fork and exit", 0, startup_timeout=60).read_spaces()
     finally:
         (tmp_path / "release").touch()
 
@@ -46,7 +46,7 @@ def test_a_space_whose_class_only_the_worker_has_comes_back(tmp_path):
         "    env.action_space = Moves(2)\n"
         "    return env\n"
     )
-    assert read_spaces(EnvSpec.of(EnvConfig(name=f"{file}:make"))).action.n == 2
+    assert EnvSpec.of(EnvConfig(name=f"{file}:make")).read_spaces().action.n == 2
 
 
 def test_a_hang_is_timed_while_the_learner_is_busy_too(tmp_path, monkeypatch):
@@ -55,7 +55,7 @@ def test_a_hang_is_timed_while_the_learner_is_busy_too(tmp_path, monkeypatch):
     with contextlib.ExitStack() as stack:
         worker = Worker("Actor 3", hanging.timeouts)
         stack.callback(worker.close, 0)
-        worker.host(open_envs, hanging, [0])
+        worker.host(hanging.open, [0])
         wait([worker])
         worker.call("send", np.zeros(1, int), np.zeros(1, int))
         worker.call("receive")
@@ -68,7 +68,7 @@ def test_a_hang_is_timed_while_the_learner_is_busy_too(tmp_path, monkeypatch):
 
 def test_what_cannot_be_sent_is_explained():
     with open(__file__) as file, pytest.raises(UserError, match=r"actors\.count to 0"):  # noqa: PTH123
-        open_watched(EnvSpec.of(EnvConfig(name="__main__:make"), lambda raw=file.buffer.raw: raw), [0])
+        EnvSpec.of(EnvConfig(name="__main__:make"), lambda raw=file.buffer.raw: raw).open_watched([0])
     assert not workers_of_this_process()
 
 

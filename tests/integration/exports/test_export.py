@@ -21,9 +21,10 @@ from parlzoo import layers
 from parlzoo.common import tree
 from parlzoo.common.spaces import Spaces
 from parlzoo.config import EnvConfig, ModelConfig
+from parlzoo.core.built_in_model import BuiltInModel
 from parlzoo.core.ports import random_inputs
 from parlzoo.exports import export, export_agent, metadata, onnx, onnx_available
-from parlzoo.factory import BuiltInModel
+from parlzoo.families.atari.vec_env import _DEFAULTS
 
 FIXTURE_LOGITS = [1.581377, -0.035165]  # of the eager model that the fixtures came from
 PADDLE_2 = paddle.__version__.startswith("2.")
@@ -238,7 +239,7 @@ def test_the_manifest_describes_the_environment(tmp_path):
 
 def test_the_manifest_has_the_emulators_real_defaults():
     parameters = inspect.signature(AtariVectorEnv.__init__).parameters
-    assert {key: parameters[key].default for key in metadata._EMULATOR_DEFAULTS} == metadata._EMULATOR_DEFAULTS
+    assert {key: parameters[key].default for key in _DEFAULTS} == _DEFAULTS
 
 
 class ReadsOnlyTheShapeOfFirst(OwnForward):

@@ -8,16 +8,16 @@ import pytest
 from tiny_runs import snapshot
 
 import parlzoo
-from parlzoo import bsuite_ids
-from parlzoo.config import EnvConfig
-from parlzoo.envs import EnvSpec, open_envs
-from parlzoo.runs import bsuite_log, checkpoints
-from parlzoo.training.stats import Progress
+from parlzoo.config import Config, EnvConfig
+from parlzoo.envs import EnvSpec
+from parlzoo.families.bsuite import csv_log, ids, vec_env
+from parlzoo.families.bsuite.protocol import BsuiteProtocol
+from parlzoo.runs import checkpoints
 
 bsuite = pytest.importorskip("bsuite")
 pd = pytest.importorskip("pandas")
 
-OFFLINE = [name for name in bsuite_ids.EXPERIMENTS if not name.startswith("mnist")]
+OFFLINE = [name for name in ids.EXPERIMENTS if not name.startswith("mnist")]
 # memory_len/1 has 3 steps to an episode, so 130 envs x 24 steps end 1,040 episodes, and the tenth batch runs over.
 SMALL = {"env.num_envs": 130, "algorithm.rollout_length": 24, "model.hidden_size": 4, "run.eval_episodes": 0}
 BATCH = 130 * 24
@@ -35,7 +35,7 @@ def rows_of(run):
 
 def play(name, seeds, steps, choose=None):
     """Random play, or `choose`'s. Returns each step."""
-    envs, rng = open_envs(EnvSpec.of(EnvConfig(name=name)), seeds), np.random.default_rng(0)
+    envs, rng = EnvSpec.of(EnvConfig(name=name)).open(seeds), np.random.default_rng(0)
     played = [envs.receive()]
     for index in range(steps):
         actions = np.full(len(seeds), choose(index)) if choose else rng.integers(envs.spaces.action.n, size=len(seeds))
@@ -56,16 +56,16 @@ class Watcher(parlzoo.Callback):
 def test_the_ids_and_their_episodes_are_bsuites():
     from bsuite import sweep
 
-    names = bsuite_ids.expand("bsuite/SWEEP")
+    names = ids.expand("bsuite/SWEEP")
     assert names == [f"bsuite/{each}" for each in sweep.SWEEP] and len(names) == 468
-    assert [bsuite_ids.episodes(name) for name in names] == [sweep.EPISODES[each] for each in sweep.SWEEP]
+    assert [ids.episodes(name) for name in names] == [sweep.EPISODES[each] for each in sweep.SWEEP]
 
 
 @pytest.mark.parametrize("experiment", OFFLINE)
 def test_the_listed_lengths_are_those_of_the_episodes(experiment):
-    names = bsuite_ids.expand(f"bsuite/{experiment}")
-    for name in names if len(set(bsuite_ids.EXPERIMENTS[experiment].lengths)) > 1 else names[-1:]:
-        longest = bsuite_ids.longest_episode(name)
+    names = ids.expand(f"bsuite/{experiment}")
+    for name in names if len(set(ids.EXPERIMENTS[experiment].lengths)) > 1 else names[-1:]:
+        longest = ids.longest_episode(name)
         steps = play(name, [0], longest, choose=lambda _: 1)
         length = next(episode.length for step in steps for episode in step.episodes)
         falls = experiment.startswith("cartpole") and experiment != "cartpole_swingup"
@@ -73,11 +73,11 @@ def test_the_listed_lengths_are_those_of_the_episodes(experiment):
 
 
 def test_names_expand():
-    assert bsuite_ids.expand("bsuite/memory_size") == [f"bsuite/memory_size/{n}" for n in range(17)]
-    assert bsuite_ids.expand("memory_len") == bsuite_ids.expand("bsuite/Memory_Len/")
-    assert bsuite_ids.expand("bsuite/catch/3") == ["bsuite/catch/3"]
+    assert ids.expand("bsuite/memory_size") == [f"bsuite/memory_size/{n}" for n in range(17)]
+    assert ids.expand("memory_len") == ids.expand("bsuite/Memory_Len/")
+    assert ids.expand("bsuite/catch/3") == ["bsuite/catch/3"]
     for other in ("Pong", "cartpole", "bsuite/env.py:make"):
-        assert bsuite_ids.expand(other) == [other]
+        assert ids.expand(other) == [other]
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_the_logging_schedule_is_bsuites():
     from bsuite.utils.wrappers import _logarithmic_logging
 
     episodes = range(1, 10_001)
-    assert [n for n in episodes if bsuite_log.is_logged(n)] == [n for n in episodes if _logarithmic_logging(n)]
+    assert [n for n in episodes if csv_log.is_logged(n)] == [n for n in episodes if _logarithmic_logging(n)]
 
 
 @pytest.mark.parametrize(("name", "steps"), [("cartpole_noise/9", 900), ("memory_size/2", 150), ("deep_sea/0", 200)])
@@ -154,29 +154,29 @@ def test_the_csv_is_what_bsuites_logger_writes_for_the_same_episodes(name, steps
     """Three slots play side by side. One of bsuite's own environments then replays their episodes in turn."""
     from bsuite.logging import csv_logging
 
-    envs = open_envs(EnvSpec.of(EnvConfig(name=f"bsuite/{name}")), [1, 2, 3])
+    envs = EnvSpec.of(EnvConfig(name=f"bsuite/{name}")).open([1, 2, 3])
     twins = [parlzoo.make_env(f"bsuite/{name}")._env for _ in range(3)]
     for seed, twin in enumerate(twins, 1):
-        parlzoo.envs.bsuite._seed(twin, seed)
+        vec_env._seed(twin, seed)
     single = bsuite.load_from_id(name)
     logged = csv_logging.wrap_environment(single, name, str(tmp_path / "theirs"))
-    progress, pending, rng = Progress(), [[], [], []], np.random.default_rng(0)
+    protocol = BsuiteProtocol(Config(env={"name": f"bsuite/{name}"}), parlzoo.Run(tmp_path), {})
+    pending, rng = [[], [], []], np.random.default_rng(0)
     slots = envs.receive().slots
     for actions in rng.integers(envs.spaces.action.n, size=(steps, 3)):
         envs.send(slots, actions)
         for slot in slots:
             pending[slot].append(actions[slot])
         episodes = envs.receive().episodes
-        progress.count(episodes, 0.0)
+        protocol.record(episodes)
         for slot, *_ in episodes:
             single._rng = twins[slot]._rng  # the slot's random numbers, and the one environment's own totals
             getattr(single, "raw_env", single)._rng = getattr(twins[slot], "raw_env", twins[slot])._rng
             logged.reset()
             assert [logged.step(action).last() for action in pending[slot]][-1]
             pending[slot] = []
-    ours = bsuite_log.path_for(tmp_path, f"bsuite/{name}")
-    bsuite_log.write(ours, progress.bsuite_rows)
-    assert progress.episodes > 20
+    ours = csv_log.path_for(tmp_path, f"bsuite/{name}")
+    assert protocol.state["bsuite_totals"]["episode"] > 20
     pd.testing.assert_frame_equal(pd.read_csv(ours), pd.read_csv(tmp_path / "theirs" / ours.name))
 
 
@@ -211,7 +211,7 @@ def test_a_run_is_capped_resumed_finished_and_replaced(tmp_path, caplog):
 
     train(tmp_path, steps=10**6, resume=True)
     rows = rows_of(run)
-    assert list(rows.episode) == [n for n in range(1, 10_001) if bsuite_log.is_logged(n)]
+    assert list(rows.episode) == [n for n in range(1, 10_001) if csv_log.is_logged(n)]
     assert (rows.steps == 3 * rows.episode).all() and (rows.total_return == rows.episode - rows.total_regret).all()
 
     before = snapshot(run.path)

@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from parlzoo import Run, bsuite_ids
+from parlzoo import Run
 from parlzoo.common import storage
-from parlzoo.reports import bsuite_scores
-from parlzoo.reports.bsuite_scores import score_runs
-from parlzoo.runs import bsuite_log, checkpoints
+from parlzoo.families.bsuite import csv_log, ids, scores
+from parlzoo.families.bsuite.scores import score_runs
+from parlzoo.runs import checkpoints
 
 pytest.importorskip("bsuite")
 pd = pytest.importorskip("pandas")
 
-LOGGED = [episode for episode in range(1, 10_001) if bsuite_log.is_logged(episode)]
+LOGGED = [episode for episode in range(1, 10_001) if csv_log.is_logged(episode)]
 
 
 def fake_run(folder, name, seed=1, episodes=10_000, **rates):
@@ -25,13 +25,13 @@ def fake_run(folder, name, seed=1, episodes=10_000, **rates):
     columns = {"steps": 1, "episode": 1, **rates}
     rows = [{key: r(n) if callable(r) else r * n for key, r in columns.items()} for n in LOGGED if n <= episodes]
     if name.startswith("bsuite/"):
-        bsuite_log.write(bsuite_log.path_for(run.path, name), rows)
+        csv_log.write(csv_log.path_for(run.path, name), rows)
     return run
 
 
 def test_seeds_are_scored_apart_and_averaged(tmp_path):
     # An id counts when more than 62.5% of its episodes are right. Pooled, these seeds would solve 8.
-    names = bsuite_ids.expand("bsuite/memory_size")
+    names = ids.expand("bsuite/memory_size")
     runs = [
         fake_run(tmp_path, name, seed, total_perfect=right if index < solved else 0.62)
         for seed, solved, right in [(1, 8, 1.0), (2, 3, 0.63)]
@@ -83,7 +83,7 @@ def test_deep_sea_is_scored_by_bsuites_rule(experiment, expected, tmp_path, monk
     # bsuite's own code, given the method that pandas 2 removed.
     monkeypatch.setattr(pd.Series, "append", lambda self, other: pd.concat([self, other]), raising=False)
     rows, _ = csv_load.load_bsuite(str(tmp_path / "out/bsuite-csv/agent-seed-1"))
-    assert ours == pytest.approx(expected) == bsuite_scores._analysis(experiment).score(rows)
+    assert ours == pytest.approx(expected) == scores._analysis(experiment).score(rows)
 
 
 def test_the_report_has_a_radar_and_files_for_bsuite(tmp_path):
@@ -101,5 +101,5 @@ def test_the_report_has_a_radar_and_files_for_bsuite(tmp_path):
 
 
 def test_a_spoke_is_the_mean_of_its_experiments():
-    spokes = bsuite_scores._by_capability({"memory_len": 0.8, "memory_size": 0.4, "catch": 0.3})
+    spokes = scores._by_capability({"memory_len": 0.8, "memory_size": 0.4, "catch": 0.3})
     np.testing.assert_allclose(spokes, [0.3, np.nan, np.nan, np.nan, 0.3, 0.6, np.nan])

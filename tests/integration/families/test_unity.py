@@ -20,9 +20,9 @@ from unity_player import build, picture
 
 import parlzoo
 from parlzoo.config import EnvConfig, read_file
-from parlzoo.envs import EnvSpec, open_envs
-from parlzoo.envs.unity import open_scene
+from parlzoo.envs import EnvSpec
 from parlzoo.errors import TrainingError, UserError
+from parlzoo.families.unity import open_scene
 from parlzoo.rollout.async_collector import collector_for
 from parlzoo.runs import checkpoints
 from parlzoo.training.calibration import RandomAgent
@@ -44,7 +44,7 @@ def scene_of(name, timeouts=None, **kwargs):
 
 
 def collect(name, steps=20, **config):
-    with contextlib.closing(open_envs(EnvSpec.of(EnvConfig(name=name, **config)), [1, 2, 3])) as envs:
+    with contextlib.closing(EnvSpec.of(EnvConfig(name=name, **config)).open([1, 2, 3])) as envs:
         return envs.spaces, *collector_for(envs, RandomAgent(envs.spaces.action), steps).collect()
 
 

@@ -11,8 +11,8 @@ import pytest
 from processes import is_alive, linux_only
 from unity_player import GRPC_FAILURE, build
 
-from parlzoo.envs.unity import builds
 from parlzoo.errors import UserError
+from parlzoo.families.unity import builds
 
 pytestmark = linux_only
 INTEL, APPLE = 0x01000007, 0x0100000C

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from parlzoo.config import layer_from_pairs, read_file, resolve, to_yaml
-from parlzoo.config.trainer_files import TrainerFile
 from parlzoo.errors import ConfigError
+from parlzoo.families.unity.trainer_file import TrainerFile
 
 NEWER = """\
 default_settings:

@@ -17,7 +17,9 @@ from report_runs import flags, write_metrics, write_run
 
 from parlzoo import UserError
 from parlzoo.common import storage
-from parlzoo.reports import bsuite_scores, curves, pages, report
+from parlzoo.common.markup import escape
+from parlzoo.families.bsuite import scores as bsuite_scores
+from parlzoo.reports import curves, report
 from parlzoo.reports.entries import read_all
 from parlzoo.reports.groups import group
 
@@ -154,7 +156,7 @@ def test_names_stay_text(tmp_path):
     assert Image.open(tmp_path / "out" / result["curves"][env]).width > 600
     assert read_csv(tmp_path / "out/runs.csv")[0]["env"].startswith("'=cmd;'+1 记忆")
     for note in ("1. a", "- a", "---", "# a", "> a"):
-        assert parser.render(f"- {pages.escape(note)}").count("<") == 4
+        assert parser.render(f"- {escape(note)}").count("<") == 4
 
 
 def test_a_second_report_replaces_its_own_files_only(tmp_path):

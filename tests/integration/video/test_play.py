@@ -11,12 +11,14 @@ from PIL import Image, ImageSequence
 
 import parlzoo
 from parlzoo.cli import play as play_command
-from parlzoo.common.types import Decision
+from parlzoo.common import Decision
 from parlzoo.config import EnvConfig
 from parlzoo.envs import EnvSpec
 from parlzoo.envs.tasks import CueRecall
+from parlzoo.families.atari.screen import AtariScreen
 from parlzoo.video import dashboard, recorder
 from parlzoo.video.recorder import play
+from parlzoo.video.writers import write_gif
 
 GREEN = (0, 200, 0)
 
@@ -58,7 +60,7 @@ def test_the_command_records_a_whole_game_in_which_every_panel_moves(cli, traine
     result = cli("play", trained.path, "--out", "new/game.gif", "--greedy")
     frames = frames_of(tmp_path / "new" / "game.gif")
     assert (result.status, result.out) == (0, f"Recorded {len(frames) - 1} steps to new/game.gif. Score 1.\n")
-    for area in (dashboard.GAME, dashboard.POLICY, dashboard.VALUE, dashboard.MEMORY):
+    for area in (dashboard.PICTURE, dashboard.POLICY, dashboard.VALUE, dashboard.MEMORY):
         assert (part(frames[0], area) != part(frames[-1], area)).any()
 
 
@@ -80,14 +82,14 @@ def test_it_is_the_game_that_eval_plays(trained, tmp_path):
 @pytest.mark.parametrize(("env", "rendered"), [(Painted, True), (lambda: Painted(), True), (Unpaintable, False)])
 def test_an_environment_is_rendered_where_it_can_be(env, rendered, trained, tmp_path, caplog):
     frame = frames_of(play(trained, tmp_path / "game.gif", max_steps=2, env=env).path)[0]
-    assert (part(frame, dashboard.GAME) == GREEN).all() == rendered
+    assert (part(frame, dashboard.PICTURE) == GREEN).all() == rendered
     assert caplog.text.count("pygame is not installed") == (not rendered)
 
 
 def test_the_colour_emulator_stays_in_step_through_sticky_actions_and_new_games():
     # The agent's frames are at full size here, so that the two screens can be compared pixel by pixel.
     looks = {"img_height": 210, "img_width": 160, "maxpool": False}
-    screen = recorder._AtariScreen(EnvSpec.of(EnvConfig(name="Breakout", sticky_actions=0.25, kwargs=looks)), 7)
+    screen = AtariScreen(EnvSpec.of(EnvConfig(name="Breakout", sticky_actions=0.25, kwargs=looks)), 7)
     assert screen.meanings == ["NOOP", "FIRE", "RIGHT", "LEFT"]
     step, rng, games = screen.envs.receive(), np.random.default_rng(0), 0
     for _ in range(400):
@@ -135,7 +137,7 @@ def test_a_gif_holds_the_frames_that_it_was_given_and_memory_does_not(tmp_path):
 
     Image.new("P", (1, 1)).save(tmp_path / "imports.gif")
     tracemalloc.start()
-    recorder._write_gif(tmp_path / "noise.gif", (Image.fromarray(noise(index)) for index in range(100)), 10)
+    write_gif(tmp_path / "noise.gif", (Image.fromarray(noise(index)) for index in range(100)), 10)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < (tmp_path / "noise.gif").stat().st_size / 2
@@ -194,7 +196,7 @@ def test_the_gif_is_shown_only_to_someone_at_a_screen(terminal, display, flags, 
     started = []
     monkeypatch.setattr(play_command, "play", lambda *_, **__: recorder.Recording(Path("-a b.gif"), 1, 1.0, True))
     monkeypatch.setattr(play_command.subprocess, "Popen", lambda command, **_: started.append(command))
-    monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
+    monkeypatch.setattr(play_command.os, "isatty", lambda descriptor: terminal)
     monkeypatch.setenv("DISPLAY", display)
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
     assert ("Opening it" in cli("play", "agent", *flags).out) == shown

@@ -8,15 +8,15 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, Tuple
 from kit import Noise
 
 import parlzoo
-from parlzoo import env_names
 from parlzoo.config import EnvConfig
-from parlzoo.envs import EnvSpec, Episode, open_envs, seeds_for
+from parlzoo.envs import EnvSpec, Episode, seeds_for
+from parlzoo.families.atari import names
 
 
 def play(name, steps, choose=lambda rng: 0, **settings):
     """The steps of one slot, up to the end of its first game."""
     rng, played = np.random.default_rng(0), []
-    with contextlib.closing(open_envs(EnvSpec.of(EnvConfig(name=name, **settings)), [1])) as envs:
+    with contextlib.closing(EnvSpec.of(EnvConfig(name=name, **settings)).open([1])) as envs:
         played.append(envs.receive())
         while len(played) <= steps and not played[-1].episodes:
             envs.send(played[-1].slots, np.array([choose(rng)]))
@@ -82,22 +82,22 @@ def test_make_env_shows_what_training_sees_and_refuses_a_bad_action():
     ],
 )
 def test_names(name, game, sticky):
-    parsed = env_names.parse(name)
+    parsed = names.parse(name)
     assert (parsed.name, parsed.settings.get("sticky_actions")) == (game, sticky)
 
 
 def test_an_id_with_random_frame_skips_is_refused_with_the_nearest():
     with pytest.raises(parlzoo.UserError, match="PongNoFrameskip-v4"):
-        env_names.parse("Pong-v4")
+        names.parse("Pong-v4")
 
 
 def test_there_are_104_games_and_the_rest_need_two_players():
-    assert len(env_names.atari_games()) == 104
-    assert not any(ALEInterface.isSupportedROM(roms.get_rom_path(rom)) for rom in env_names.TWO_PLAYER_ROMS)
+    assert len(names.atari_games()) == 104
+    assert not any(ALEInterface.isSupportedROM(roms.get_rom_path(rom)) for rom in names.TWO_PLAYER_ROMS)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("game", env_names.atari_games())
+@pytest.mark.parametrize("game", names.atari_games())
 def test_every_game_runs(game):
     assert play(game, 5)[-1].observation.shape == (1, 1, 42, 42)
 

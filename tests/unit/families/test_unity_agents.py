@@ -9,14 +9,13 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from parlzoo import evaluation
-from parlzoo.common import tree
+from parlzoo.common import Output, tree
 from parlzoo.common.base_agent import BaseAgent
 from parlzoo.common.spaces import Spaces
-from parlzoo.common.types import Output
 from parlzoo.config import EnvConfig
-from parlzoo.envs import EnvSpec, VecEnv, opening
-from parlzoo.envs.unity import UnityVecEnv
-from parlzoo.envs.unity.agents import Report
+from parlzoo.envs import EnvSpec, VecEnv
+from parlzoo.families.unity import UnityVecEnv
+from parlzoo.families.unity.vec_env import Report
 from parlzoo.rollout.async_collector import collector_for
 
 SPACES = Spaces(Box(0, np.inf, (2,)), Discrete(3), masked=True)  # an agent sees its game's number and its own time
@@ -206,7 +205,7 @@ def test_a_step_limit_cuts_an_episode_and_clears_its_memory():
 
 
 def evaluate(scene, monkeypatch, episodes):
-    monkeypatch.setattr(opening, "open_scene", lambda *_: scene)
+    monkeypatch.setattr("parlzoo.families.unity.family.open_scene", lambda *_: scene)
     result = evaluation.evaluate_policy(Recorder(SPACES.action), EnvSpec.of(EnvConfig(name="unity/editor")), episodes)
     numbers = {sum(reward_of(game.number, t) for t in range(game.length)): game.number for game in scene.games[1:]}
     return result.returns, numbers

@@ -29,7 +29,7 @@ def sensor_of(shape, pixels, png, properties):
 def behavior_of(info, version="2.0.1", branches=(2,)):
     from mlagents_envs.communicator_objects.brain_parameters_pb2 import BrainParametersProto
 
-    from parlzoo.envs.unity.messages import Behavior
+    from parlzoo.families.unity.messages import Behavior
 
     spec = {"num_discrete_actions": len(branches), "discrete_branch_sizes": branches}
     behavior = Behavior(BrainParametersProto(brain_name="B", action_spec=spec), info, version)

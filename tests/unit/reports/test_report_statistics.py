@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from ale_py import roms
 
-from parlzoo import atari_scores
-from parlzoo.atari_scores import human_normalized
 from parlzoo.common.statistics import bootstrap_interval, interquartile_mean, margin, t_quantile
+from parlzoo.families.atari import scores
+from parlzoo.families.atari.scores import human_normalized
 
 
 def test_human_normalized_scores():
@@ -12,8 +12,8 @@ def test_human_normalized_scores():
     assert human_normalized("space_invaders", 1668.7) == 1
     assert human_normalized("breakout", 59.3) == pytest.approx(2)
     assert human_normalized("adventure", 1) is None
-    assert len(atari_scores._RANDOM_AND_HUMAN) == 57
-    assert set(atari_scores._RANDOM_AND_HUMAN) <= set(roms.get_all_rom_ids())
+    assert len(scores._RANDOM_AND_HUMAN) == 57
+    assert set(scores._RANDOM_AND_HUMAN) <= set(roms.get_all_rom_ids())
 
 
 def test_the_t_interval_by_hand():

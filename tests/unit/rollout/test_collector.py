@@ -9,9 +9,9 @@ from kit import ACTIONS, CORES, MIXED, Noise, assert_close, make_agent, make_col
 
 from parlzoo import layers
 from parlzoo.common import tree
-from parlzoo.distributed.heartbeat import Heartbeat
+from parlzoo.distributed import Heartbeat
 from parlzoo.envs import VecEnv
-from parlzoo.envs.gym import GymVecEnv
+from parlzoo.envs.gym_vec_env import GymVecEnv
 from parlzoo.rollout.collector import Collector
 
 T = 6

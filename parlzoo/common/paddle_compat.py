@@ -1,0 +1,149 @@
+"""Every use of Paddle's private parts, and every patch of Paddle. Each has a test that fails if Paddle changes."""
+
+import contextlib
+import functools
+import json
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import paddle
+from paddle import Tensor, nn
+
+_CPU = paddle.CPUPlace()
+
+
+class ConvOptions(NamedTuple):
+    in_channels: int
+    kernel_size: list[int]
+    stride: list[int]
+    padding: Any
+    dilation: list[int]
+    groups: int
+    padding_mode: str
+    data_format: str
+
+
+def conv_options(layer: nn.Conv2D) -> ConvOptions:
+    """A convolution has no public way to tell how it was built."""
+    return ConvOptions(*(vars(layer)[f"_{name}"] for name in ConvOptions._fields))
+
+
+def has_hooks(layer: nn.Layer) -> bool:
+    """Hooks can be added and removed, but not listed."""
+    return bool(layer._forward_pre_hooks or layer._forward_post_hooks)
+
+
+def steps_of(sequential: nn.Sequential) -> list[nn.Layer]:
+    """`children()` would skip a layer that is listed twice."""
+    return list(sequential._sub_layers.values())
+
+
+def attributes(layer: nn.Layer) -> dict[str, Any]:
+    """All that a layer holds but its parameters. Paddle files a tensor attribute under its buffers."""
+    plain = {name: value for name, value in vars(layer).items() if name not in ("_parameters", "_buffers")}
+    return {**plain, **layer._buffers}
+
+
+def adopt_parts(layer: nn.Layer, source: nn.Layer) -> None:
+    """Give `layer` the parts of `source` under their own names, with no prefix, so that saved weights fit."""
+    for table in ("_sub_layers", "_parameters", "_buffers", "_non_persistable_buffer_names_set"):
+        getattr(layer, table).update(getattr(source, table))
+
+
+def cpu_tensor(array: np.ndarray) -> Tensor:
+    """A copy of `array`, with its shape and type.
+
+    In Paddle 3.3 the `Tensor` constructor, and so `paddle.to_tensor`, keeps one or two Python objects for good:
+    some 40 MB over a million steps. A tensor that an op returns keeps none, so one of those is filled instead.
+    """
+    tensor = _placeholder().clone()
+    tensor.get_tensor().set(array, _CPU)
+    return tensor
+
+
+@functools.cache
+def _placeholder() -> Tensor:
+    return paddle.to_tensor([0.0], place=_CPU)
+
+
+@contextlib.contextmanager
+def rejecting_branches() -> Iterator[None]:
+    """Paddle 3 rejects `if tensor:` while tracing. Paddle 2.6 would silently take it as true."""
+
+    def truth(variable: Any) -> bool:
+        if variable.dtype == paddle.bool:
+            raise TypeError("Python branches on the value of a tensor")
+        return True
+
+    variable = paddle.static.Variable
+    if "__bool__" in vars(variable):
+        yield
+        return
+    variable.__bool__ = truth
+    try:
+        yield
+    finally:
+        del variable.__bool__
+
+
+@contextlib.contextmanager
+def without_call_stacks() -> Iterator[None]:
+    """Paddle 3 takes the Python stack at each op that it traces, and never frees it: 10 MB for a small LSTM."""
+    before = vars(sys).get("tracebacklimit")
+    sys.tracebacklimit = 0
+    try:
+        yield
+    finally:
+        if before is None:
+            del sys.tracebacklimit
+        else:
+            sys.tracebacklimit = before
+
+
+def free_programs() -> None:
+    """Paddle keeps the executor of every program that has run. Call this only while no model is running."""
+    paddle.base.core.clear_executor_cache()
+
+
+def rewrite_own_layers(model: nn.Layer) -> None:
+    """Have Paddle rewrite the user's layers from their source. `to_static` would rewrite ours too, far more slowly."""
+    for layer in model.sublayers(include_self=True):
+        if layer.forward.__module__.partition(".")[0] not in ("paddle", "parlzoo"):
+            layer.forward = paddle.jit.dy2static.Call(layer.forward)
+
+
+@contextlib.contextmanager
+def left_as_found(model: nn.Layer) -> Iterator[None]:
+    """Tracing leaves symbols in any attribute that `forward` sets, and rewriting replaces `forward` itself."""
+    tables = [table for layer in model.sublayers(include_self=True) for table in (vars(layer), layer._buffers)]
+    copies = [dict(table) for table in tables]
+    try:
+        yield
+    finally:
+        for table, copy in zip(tables, copies, strict=True):
+            table.clear()
+            table.update(copy)
+
+
+def rename_in_json(program: bytes, names: list[str]) -> bytes:
+    """`jit.save` can't name outputs, so they are named in what it wrote."""
+    record = json.loads(program)
+    for op in record["program"]["regions"][0]["blocks"][0]["ops"]:
+        if op["#"].endswith(".fetch"):
+            attributes = {attribute["N"]: attribute["AT"] for attribute in op["A"]}
+            attributes["name"]["D"] = names[attributes["col"]["D"]]
+    return json.dumps(record, separators=(",", ":")).encode()
+
+
+def rename_in_protobuf(program: bytes, names: list[str]) -> bytes:
+    """The same for the format of Paddle 2.6."""
+    description = paddle.base.core.ProgramDesc(program)
+    block = description.block(0)
+    ops = [block.op(index) for index in range(block.op_size())]
+    for old, new in [(op.input("X")[0], names[op.attr("col")]) for op in ops if op.type() == "fetch"]:
+        block._rename_var(old.encode(), new.encode())
+    for op in ops:
+        op.remove_attr("op_callstack")  # most of the file, and full of this machine's paths
+    return description.serialize_to_string()

@@ -1,0 +1,95 @@
+"""From a config to running environments, in this process or in a worker."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from parlzoo.common import sources
+from parlzoo.common.spaces import Spaces
+from parlzoo.config import EnvConfig, layer_from_pairs, registry, resolve
+from parlzoo.distributed import Heartbeat, Phase, Worker, wait
+from parlzoo.envs.vec_env import Step, VecEnv
+
+if TYPE_CHECKING:
+    from parlzoo.families import Family
+
+
+class EnvSpec(NamedTuple):
+    """All that a fresh process needs to make an environment."""
+
+    config: EnvConfig
+    factory: Any  # a source, a callable, or a Gymnasium id or spec; None if the name's own family makes it
+    wrappers: tuple[sources.Source, ...] = ()
+    step_limit: int | None = None  # a last resort, on top of the environment's own limit
+
+    @classmethod
+    def of(cls, config: EnvConfig, factory: Callable[..., Any] | None = None) -> "EnvSpec":
+        """The spec of the environment that `config` names, or of `factory` in its place."""
+        made_by = factory or registry.parse_env(config.name).family.factory(config)
+        return cls(config, made_by, tuple(sources.portable(wrapper.source) for wrapper in config.wrappers))
+
+    @property
+    def family(self) -> "Family":
+        return registry.family(registry.DEFAULT_FAMILY) if self.factory else registry.claimant(self.config.name)
+
+    @property
+    def time_limit(self) -> int | None:
+        return self.config.max_episode_steps or self.step_limit
+
+    @property
+    def timeouts(self) -> dict[Phase, float]:
+        return {Phase.STARTING: self.config.startup_timeout, Phase.STEPPING: self.config.timeout}
+
+    def make(self) -> gymnasium.Env:
+        """One Gymnasium environment."""
+        return self.family.make(self)
+
+    def open(self, seeds: Sequence[int], heartbeat: Heartbeat | None = None) -> VecEnv:
+        """One slot for each seed, in this process."""
+        return self.family.open(self, seeds, heartbeat)
+
+    def open_watched(self, seeds: Sequence[int], in_worker: bool = True) -> VecEnv:
+        """Like `open`, but code that could hang or crash runs in a worker, under the time-outs."""
+        return _InWorker(self, seeds) if in_worker and not self.family.trusts(self) else self.open(seeds)
+
+    def read_spaces(self, in_worker: bool = True) -> Spaces:
+        """Start one environment, to learn its spaces and that it works."""
+        with contextlib.closing(self.open_watched([0], in_worker)) as envs:
+            return envs.spaces
+
+
+def make_env(config: EnvConfig | dict[str, Any] | str) -> gymnasium.Env:
+    """One Gymnasium environment, preprocessed as in training, with true rewards and full games."""
+    if not isinstance(config, EnvConfig):
+        values = {"name": config} if isinstance(config, str) else config
+        config = resolve([layer_from_pairs("make_env", {"env": values, "actors.count": 0})]).env
+    return EnvSpec.of(config).make()
+
+
+def seeds_for(count: int, *key: int) -> list[int]:
+    """Unrelated seeds for each key. Consecutive ones would make runs 1 and 2 share nearly all their games."""
+    return (np.random.SeedSequence([len(key), *key]).generate_state(count) >> 1).tolist()
+
+
+class _InWorker(VecEnv):
+    def __init__(self, env_spec: EnvSpec, seeds: Sequence[int]) -> None:
+        self.num_envs, self._worker = len(seeds), Worker("The environment's worker", env_spec.timeouts)
+        try:
+            self._worker.host(env_spec.open, seeds)
+            wait([self._worker])
+            self.spaces = self._worker.call("__getattribute__", "spaces")
+        except BaseException:
+            self._worker.close(grace=0)
+            raise
+
+    def receive(self) -> Step:
+        return self._worker.call("receive")
+
+    def send(self, slots: np.ndarray, actions: np.ndarray) -> None:
+        self._worker.call("send", slots, actions)
+
+    def close(self) -> None:
+        self._worker.close()

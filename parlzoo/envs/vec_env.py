@@ -1,0 +1,97 @@
+"""The batched interface. A slot is one stream of episodes, and keeps its id for good."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from parlzoo.common import Inputs, Tree
+from parlzoo.common.spaces import Spaces
+
+
+class Episode(NamedTuple):
+    """A complete episode, with its score in the environment's own units."""
+
+    slot: int
+    score: float
+    length: int
+    info: dict[str, float] | None = None  # what its family counts besides
+
+
+class Step(NamedTuple):
+    """What followed the last action of some slots. A slot whose episode ended already shows the next one."""
+
+    slots: np.ndarray
+    observation: Tree
+    first: np.ndarray
+    action_mask: np.ndarray | None
+    reward: np.ndarray
+    learning_reward: np.ndarray  # clipped in Atari
+    terminated: np.ndarray  # the return ends; after a lost life, the episode continues
+    truncated: np.ndarray
+    final_observation: Tree  # like `observation`, but the last of its episode where `first`; None if none ended
+    episodes: list[Episode]
+    final_mask: np.ndarray | None = None  # goes with `final_observation`
+
+    def inputs(self, previous_action: np.ndarray) -> Inputs:
+        """What the model reads next. Nothing of an episode that ended is in it."""
+        previous_action = previous_action.copy()
+        previous_action[self.first] = 0
+        reward = np.where(self.first, np.float32(0), self.reward)
+        return Inputs(self.observation, self.first, previous_action, reward, self.action_mask)
+
+
+class VecEnv(ABC):
+    """Every slot starts with a `first` step to `receive`, and gives one more for each action it is sent.
+
+    An `asynchronous` one is a world that moves as a whole, and has its own number of agents:
+
+    - No slot can wait: all the slots of one `receive` need their actions before the next.
+    - Slot ids have no bound, and `num_envs` is only the number of columns in a batch.
+    - A step that is `first`, but neither terminated nor truncated, says that the slot's last action, if it had
+      one, never had an outcome.
+    """
+
+    spaces: Spaces
+    num_envs: int
+    asynchronous = False
+
+    @property
+    def slot_count(self) -> int:
+        """The earlier name of `num_envs`."""
+        return self.num_envs
+
+    @slot_count.setter
+    def slot_count(self, count: int) -> None:
+        self.num_envs = count
+
+    @abstractmethod
+    def receive(self) -> Step:
+        """Wait for some of the slots that owe a step."""
+
+    @abstractmethod
+    def send(self, slots: np.ndarray, actions: np.ndarray) -> None:
+        """Start a step in these slots, which came from one `receive`."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Scorekeeper:
+    """Adds true rewards up into whole episodes."""
+
+    def __init__(self, num_envs: int) -> None:
+        self._scores, self._lengths = np.zeros(num_envs), np.zeros(num_envs, int)
+
+    def count(self, slots: np.ndarray, rewards: np.ndarray, ended: np.ndarray) -> list[Episode]:
+        self._scores[slots] += rewards
+        self._lengths[slots] += 1
+        done = slots[ended]
+        episodes = [Episode(int(slot), float(self._scores[slot]), int(self._lengths[slot])) for slot in done]
+        self._scores[done], self._lengths[done] = 0, 0
+        return episodes
+
+
+def first_step(slots: np.ndarray, observation: Tree, action_mask: np.ndarray | None = None) -> Step:
+    no, nothing = np.zeros(len(slots), bool), np.zeros(len(slots), np.float32)
+    return Step(slots, observation, ~no, action_mask, nothing, nothing, no, no, None, [])
