@@ -3,8 +3,6 @@
 import argparse
 import contextlib
 import functools
-import io
-import logging
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -12,7 +10,6 @@ from typing import NoReturn
 import parlzoo
 from parlzoo.cli import check, doctor, evaluate, export, play, report, sweep, train, zoo
 from parlzoo.common.console import run_command
-from parlzoo.errors import TrainingError, UserError
 
 COMMANDS = {
     "train": train,

@@ -7,6 +7,9 @@ import surface
 from paths import FIXTURES
 from processes import python
 
+import parlzoo
+from parlzoo.config import EnvConfig
+
 PINNED = json.loads(surface.PINNED.read_text())
 
 
@@ -82,3 +85,41 @@ def test_json_keys(cli):
 def test_the_modules_run_as_programs():
     for module, flag in (("parlzoo", "--version"), ("parlzoo.zoo", "--hardware-note")):
         assert flag in python("-m", module, "--help").stdout.decode()
+
+
+def test_a_bare_import_offers_the_documented_modules():
+    code = """import parlzoo
+assert parlzoo.reporting.report and parlzoo.parl_weights.read_parl_weights and parlzoo.cli.main
+assert parlzoo.envs.unity.UnityEnvs and not hasattr(parlzoo, "nothing") and not hasattr(parlzoo.envs, "nothing")
+from parlzoo.envs import *
+from parlzoo.checking import *
+assert Blueprint and Report
+"""
+    result = python("-c", code)
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_earlier_names_still_work():
+    from parlzoo.envs import Blueprint, Envs, open_envs, read_spaces
+
+    blueprint = parlzoo.load(FIXTURES / "run-v1").blueprint()
+    envs = open_envs(blueprint=blueprint, seeds=[1, 2])
+    assert isinstance(envs, Envs) and envs.slot_count == 2 and envs.spaces == read_spaces(blueprint)
+    assert envs.spaces.blank_inputs(3).first.shape == (3,)
+    pong = Blueprint.of(EnvConfig(name="Pong"))
+    assert (blueprint.is_atari, pong.is_atari, pong.is_bsuite, pong.is_unity) == (False, True, False, False)
+
+
+def test_importing_leaves_the_process_alone():
+    code = """import logging, os, signal, sys, warnings
+def state():
+    variables = {k: v for k, v in os.environ.items() if k != "MKL_DEBUG_CPU_TYPE"}  # MKL must hear of it early
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    return repr((variables, handlers, warnings.filters, sys.path, sys.meta_path, logging.root.handlers))
+before = state()
+import parlzoo
+assert state() == before and not {"paddle", "gymnasium", "ale_py", "numpy"} & set(sys.modules)
+assert parlzoo.common.runtime.keep_freed_memory.cache_info().misses == 0
+"""
+    result = python("-c", code)
+    assert result.returncode == 0, result.stderr

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, Tuple
 from kit import Noise
 
 import parlzoo
-from parlzoo.config import EnvConfig
+from parlzoo.config import EnvConfig, registry
 from parlzoo.envs import EnvSpec, Episode, seeds_for
 from parlzoo.families.atari import names
 
@@ -82,7 +82,7 @@ def test_make_env_shows_what_training_sees_and_refuses_a_bad_action():
     ],
 )
 def test_names(name, game, sticky):
-    parsed = names.parse(name)
+    parsed = registry.parse_env(name)
     assert (parsed.name, parsed.settings.get("sticky_actions")) == (game, sticky)
 
 
