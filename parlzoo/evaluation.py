@@ -1,4 +1,4 @@
-"""Plays full games and reports their true scores."""
+"""Plays full episodes and reports their true scores."""
 
 import contextlib
 import itertools
@@ -14,7 +14,7 @@ from parlzoo.envs import EnvSpec, Episode, Step, VecEnv, seeds_for
 from parlzoo.errors import UserError
 
 MAX_EPISODES = 100_000
-MAX_EPISODE_STEPS = 100_000  # an environment with no time limit may never end a game
+MAX_EPISODE_STEPS = 100_000  # an environment with no time limit may never end an episode
 _MAX_SLOTS = 16
 EVALUATION_SEEDS = 1  # keeps its seeds apart from training's
 
@@ -35,7 +35,7 @@ def evaluate_policy(
     in_worker: bool = True,
     trained_on: spaces.Spaces | None = None,
 ) -> Evaluation:
-    """Which games count is settled before they end: taking the first to end would favour short ones."""
+    """Which episodes count is settled before they end: taking the first to end would favour short ones."""
     if not 1 <= episodes <= MAX_EPISODES or seed < 0:
         raise UserError(f"Ask for 1 to {MAX_EPISODES:,} episodes, and a seed of 0 or more.")
     count = min(episodes, _MAX_SLOTS)
@@ -76,9 +76,9 @@ def _fixed_shares(envs: VecEnv, act: Callable[[Step], None], episodes: int, limi
 
 
 def _first_to_start(envs: VecEnv, act: Callable[[Step], None], episodes: int, limit: int | None) -> list[float]:
-    """For an asynchronous `VecEnv`, where no slot is sure of another game."""
-    scores: dict[int, float] = {}  # by the order in which the games started
-    playing: dict[int, int] = {}  # for each slot, its game's place in that order
+    """For an asynchronous `VecEnv`, where no slot is sure of another episode."""
+    scores: dict[int, float] = {}  # by the order in which the episodes started
+    playing: dict[int, int] = {}  # for each slot, its episode's place in that order
     asked_at: dict[int, int] = {}
     order, clock = itertools.count(), 0
     while True:
@@ -90,7 +90,7 @@ def _first_to_start(envs: VecEnv, act: Callable[[Step], None], episodes: int, li
             return [scores[place] for place in sorted(scores)]
         asked_at |= dict.fromkeys(step.slots.tolist(), clock)
         for slot in [slot for slot in playing if clock - asked_at[slot] > MAX_EPISODE_STEPS]:
-            warnings.warn("An agent fell silent without ending its episode, so another game counts.", stacklevel=3)
+            warnings.warn("An agent fell silent without ending its episode, so another episode counts.", stacklevel=3)
             del playing[slot]
         for slot in step.slots[step.first][: episodes - len(scores) - len(playing)].tolist():
             playing[slot] = next(order)
@@ -99,5 +99,5 @@ def _first_to_start(envs: VecEnv, act: Callable[[Step], None], episodes: int, li
 
 def _score(episode: Episode, limit: int | None) -> float:
     if episode.length == limit:
-        warnings.warn(f"A game was cut at {MAX_EPISODE_STEPS:,} steps. Set env.max_episode_steps.", stacklevel=4)
+        warnings.warn(f"An episode was cut at {MAX_EPISODE_STEPS:,} steps. Set env.max_episode_steps.", stacklevel=4)
     return episode.score

@@ -62,7 +62,7 @@ class Policy:
         wipe_memory: bool = False,
         env: Source | None = None,
     ) -> Evaluation:
-        """Play full games. `wipe_memory` clears the memory before every step. `env` replaces the recorded factory."""
+        """Play full episodes. `wipe_memory` clears the memory before every step. `env` replaces the recorded factory."""
         try:
             return evaluate_policy(
                 self.player, self.env_spec(env), episodes, seed, greedy, wipe_memory, trained_on=self.spaces

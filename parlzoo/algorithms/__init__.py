@@ -1,4 +1,4 @@
-"""IMPALA, A2C and PPO. A new algorithm is a file here, a line below, and its recipe in config/defaults.py."""
+"""IMPALA, A2C and PPO. `parlzoo.config.registry.ALGORITHMS` is the table that a config's name is looked up in."""
 
 from parlzoo.algorithms.a2c import A2C
 from parlzoo.algorithms.impala import IMPALA

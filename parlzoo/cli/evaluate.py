@@ -1,4 +1,4 @@
-"""Play full games with a trained agent, and print their scores."""
+"""Play full episodes with a trained agent, and print their scores."""
 
 import argparse
 import json
@@ -36,6 +36,8 @@ def run(options: argparse.Namespace, say: Callable[..., None]) -> None:
     if options.json:
         say(json.dumps(result._asdict()))
         return
-    spread = f"standard deviation {result.std:.2f}, {options.episodes} games" if options.episodes > 1 else "1 game"
+    spread = (
+        f"standard deviation {result.std:.2f}, {options.episodes} episodes" if options.episodes > 1 else "1 episode"
+    )
     say(f"Mean {result.mean:.2f}, {spread}")
     say("Returns:", " ".join(f"{score:g}" for score in result.returns))

@@ -1,4 +1,4 @@
-"""Record a game as a GIF or an MP4, with the policy, the value and the memory beside it."""
+"""Record an episode as a GIF or an MP4, with the policy, the value and the memory beside it."""
 
 import argparse
 import os
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--max-steps",
         type=int,
-        help=f"stop a longer game here; default: {GLIMPSE_STEPS}, or {DEFAULT_STEPS} with --out",
+        help=f"stop a longer episode here; default: {GLIMPSE_STEPS}, or {DEFAULT_STEPS} with --out",
     )
 
 
@@ -34,7 +34,7 @@ def run(options: argparse.Namespace, say: Callable[..., None]) -> None:
     )
     say(f"Recorded {recording.steps:,} steps to {recording.path}. Score {recording.score:g}.")
     if not recording.finished:
-        say("The game was not over. Raise --max-steps to see all of it.")
+        say("The episode was not over. Raise --max-steps to see all of it.")
     if options.out is None:
         shown = _has_a_display() and _show(recording.path.resolve())
         say("Opening it in your viewer." if shown else "Open it in a browser or an image viewer.")

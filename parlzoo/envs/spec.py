@@ -62,7 +62,7 @@ class EnvSpec(NamedTuple):
 
 
 def make_env(config: EnvConfig | dict[str, Any] | str) -> gymnasium.Env:
-    """One Gymnasium environment, preprocessed as in training, with true rewards and full games."""
+    """One Gymnasium environment, preprocessed as in training, with true rewards and full episodes."""
     if not isinstance(config, EnvConfig):
         values = {"name": config} if isinstance(config, str) else config
         config = resolve([layer_from_pairs("make_env", {"env": values, "actors.count": 0})]).env
@@ -70,7 +70,7 @@ def make_env(config: EnvConfig | dict[str, Any] | str) -> gymnasium.Env:
 
 
 def seeds_for(count: int, *key: int) -> list[int]:
-    """Unrelated seeds for each key. Consecutive ones would make runs 1 and 2 share nearly all their games."""
+    """Unrelated seeds for each key. Consecutive ones would make runs 1 and 2 share nearly all their episodes."""
     return (np.random.SeedSequence([len(key), *key]).generate_state(count) >> 1).tolist()
 
 

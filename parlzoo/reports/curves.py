@@ -98,7 +98,7 @@ def draw(title: str, labels: list[str], cells: list[tuple[int, Cell]]) -> Figure
     what = "mean, 95% interval and each seed" if envs == 1 else f"a line for each of {envs} ids"
     name = textwrap.shorten(_drawable(title), 400)
     heading = axes.set_title(f"{name if len(name) <= 44 else name[:43] + '…'}: {what}", loc="left", y=1, fontsize=11)
-    axes.set(xlabel="Agent steps", ylabel=f"Score, last {RECENT_EPISODES} training games", xlim=(0, None))
+    axes.set(xlabel="Agent steps", ylabel=f"Score, last {RECENT_EPISODES} training episodes", xlim=(0, None))
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)

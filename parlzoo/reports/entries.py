@@ -29,7 +29,7 @@ _LARGEST = 1e100  # so that no sum or square overflows
 class Score(NamedTuple):
     value: float
     source: str
-    games: int
+    episodes: int
 
 
 @dataclass(eq=False)

@@ -38,7 +38,7 @@ def _of_runs(entries: list[Entry]) -> Iterator[Flag]:
             f"Left out of every mean, as they have not reached their end: {_listed(map(_progress, runs))}.",
         )
     if runs := by_status.get("no score"):
-        yield "no score", f"Left out, as they ended no game and had no evaluation: {_listed(e.name for e in runs)}."
+        yield "no score", f"Left out, as they ended no episode and had no evaluation: {_listed(e.name for e in runs)}."
     if runs := by_status.get("repeated seed"):
         names = _listed(f"{entry.name} (seed {entry.config.seed})" for entry in runs)
         yield "repeated seed", f"Left out, as a run with an earlier path has the same settings and seed: {names}."
@@ -53,8 +53,11 @@ def _of_runs(entries: list[Entry]) -> Iterator[Flag]:
             f"These have no {EVALUATION}, unlike the rest, and are scored by their {TRAINING}: {names}.",
         )
     evaluated = [entry for entry in by_source.get(EVALUATION, []) if not entry.episode_budget]
-    if len(games := sorted({entry.config.run.eval_episodes for entry in evaluated})) > 1:
-        yield "mixed scores", f"The final evaluations differ in their number of games: {_listed(map(str, games))}."
+    if len(episodes := sorted({entry.config.run.eval_episodes for entry in evaluated})) > 1:
+        yield (
+            "mixed scores",
+            f"The final evaluations differ in their number of episodes: {_listed(map(str, episodes))}.",
+        )
     setups = [{**entry.versions, "device": entry.config.device} for entry in counted]
     if keys := differing(setups):
         values = "; ".join(f"{key} ({_listed(setup[key] for setup in setups if key in setup)})" for key in keys)

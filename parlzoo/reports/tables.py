@@ -24,7 +24,7 @@ def run_rows(groups: list[Group]) -> list[Row]:
             "score": entry.score and entry.score.value,
             "human_normalized": cell.human_normalized(entry.score and entry.score.value),
             "source": entry.score and entry.score.source,
-            "games": entry.score and entry.score.games,
+            "games": entry.score and entry.score.episodes,
             "steps": entry.step,
             "status": entry.status,
             "run": entry.name,
@@ -60,7 +60,7 @@ def protocol_rows(groups: list[Group]) -> list[Row]:
     for label, cell in _in_order(groups):
         first, scores = cell.entries[0], [entry.score for entry in cell.counted if entry.score]
         sources = [
-            f"{source} ({_span(score.games for score in scores if score.source == source)})"
+            f"{source} ({_span(score.episodes for score in scores if score.source == source)})"
             for source in sorted({score.source for score in scores})
         ]
         known, episodes = first.family.protocol_values(first.config.env), first.episode_budget
@@ -80,6 +80,6 @@ def protocol_rows(groups: list[Group]) -> list[Row]:
     return rows
 
 
-def _span(games: Iterable[int]) -> str:
-    low, *more = sorted(set(games))
-    return f"{low} to {more[-1]} games" if more else "1 game" if low == 1 else f"{low} games"
+def _span(episodes: Iterable[int]) -> str:
+    low, *more = sorted(set(episodes))
+    return f"{low} to {more[-1]} episodes" if more else "1 episode" if low == 1 else f"{low} episodes"

@@ -44,7 +44,7 @@ class Collector:
             self._waiting.append((step.slots, step.inputs(spaces.zeros_action(envs.spaces.action, step.slots.shape))))
 
     def collect(self, batch: Batch | None = None) -> tuple[Batch, list[Episode]]:
-        """The next rollout, written into `batch` if there is one, and the games that ended in it."""
+        """The next rollout, written into `batch` if there is one, and the episodes that ended in it."""
         count, started = self.envs.num_envs, time.perf_counter()
         if batch is None:
             batch = empty_batch(self.envs.spaces, self.agent.initial_state(1), self.steps, count, self.state_stride)

@@ -61,7 +61,7 @@ class Run:
 
     @property
     def best_checkpoint(self) -> Path:
-        """The intact checkpoint with the best score, or the newest if no game has ended."""
+        """The intact checkpoint with the best score, or the newest if no episode has ended."""
         _, step = checkpoints.best_intact(self.path)
         return self.checkpoint if step is None else checkpoints.path_for(self.path, step)
 

@@ -21,7 +21,7 @@ def read(source: Path) -> storage.Arrays:
 
 
 def what_differs(source: Path, config: Config) -> str:
-    """A warning if `config` has another algorithm or game than `source` had, or else nothing."""
+    """A warning if `config` has another algorithm or environment than `source` had, or else nothing."""
     if not (record := _record_of(source)):
         return ""
     saved, given = Config.model_validate(record["config"]).to_json(), config.to_json()

@@ -1,4 +1,4 @@
-"""Draws a frame of `parlzoo play`: the game, and beside it the policy, the value and the memory."""
+"""Draws a frame of `parlzoo play`: the episode, and beside it the policy, the value and the memory."""
 
 from collections import deque
 
@@ -12,7 +12,7 @@ from parlzoo.common import Decision, Tree, spaces, tree
 Area = tuple[int, int, int, int]  # left, top, width, height
 
 SIZE = (768, 448)  # video codecs want multiples of 16
-GAME: Area = (14, 14, 420, 420)
+PICTURE: Area = (14, 14, 420, 420)
 POLICY: Area = (452, 60, 300, 162)
 VALUE: Area = (452, 250, 300, 56)
 MEMORY: Area = (452, 334, 300, 100)
@@ -24,7 +24,7 @@ _HISTORY = 100  # steps, at three pixels each
 
 
 class Dashboard:
-    """Draws the steps of one game in turn, and remembers the last few for its charts."""
+    """Draws the steps of one episode in turn, and remembers the last few for its charts."""
 
     def __init__(self, action_space: Space, meanings: list[str] | None) -> None:
         self._action_space, self._labels = action_space, meanings or _numbered(action_space)
@@ -32,10 +32,10 @@ class Dashboard:
         self._memories: deque[np.ndarray] = deque(maxlen=_HISTORY)
         self._font, self._small = ImageFont.load_default(14), ImageFont.load_default(10)
 
-    def draw(self, game: Image.Image, decision: Decision, state: Tree) -> Image.Image:
+    def draw(self, picture: Image.Image, decision: Decision, state: Tree) -> Image.Image:
         """`decision` and `state` are those of one slot, without the batch axis."""
         frame = Image.new("RGB", SIZE, _PAPER)
-        _paste_fitted(frame, game, GAME)
+        _paste_fitted(frame, picture, PICTURE)
         pen = ImageDraw.Draw(frame)
         self._draw_policy(pen, decision)
         self._draw_value(pen, float(decision.value))
@@ -99,10 +99,10 @@ def draw_observation(observation: Tree, space: Space) -> Image.Image:
     entries = [("observation", space, observation)]
     if isinstance(space, Dict):
         entries = [(key, entry, observation[key]) for key, entry in space.items()]
-    picture, band = Image.new("RGB", GAME[2:], _PAPER), GAME[3] // min(len(entries), 8)
+    picture, band = Image.new("RGB", PICTURE[2:], _PAPER), PICTURE[3] // min(len(entries), 8)
     for row, (name, entry_space, array) in enumerate(entries[:8]):
         ImageDraw.Draw(picture).text((0, row * band), str(name), _DIM, ImageFont.load_default(14))
-        _paste_fitted(picture, _draw_entry(array, entry_space), (0, row * band + 20, GAME[2], band - 24))
+        _paste_fitted(picture, _draw_entry(array, entry_space), (0, row * band + 20, PICTURE[2], band - 24))
     return picture
 
 

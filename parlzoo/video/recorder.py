@@ -20,7 +20,7 @@ from parlzoo.video.dashboard import Dashboard, draw_observation
 from parlzoo.video.writers import choose_writer, write_gif
 
 DEFAULT_STEPS = 2_000
-GLIMPSE_STEPS = 500  # for someone who named no file, and is waiting to see the game
+GLIMPSE_STEPS = 500  # for someone who named no file, and is waiting to see the episode
 MAX_STEPS = 100_000
 _log = logging.getLogger("parlzoo")
 
@@ -29,7 +29,7 @@ class Recording(NamedTuple):
     path: Path
     steps: int
     score: float
-    finished: bool  # False if `max_steps` cut the game short
+    finished: bool  # False if `max_steps` cut the episode short
 
 
 def play(
@@ -42,7 +42,7 @@ def play(
     model: Source | None = None,
     env: Source | None = None,
 ) -> Recording:
-    """Record a game to `out`, a `.gif` or `.mp4` file. `model` and `env` replace the recorded ones.
+    """Record an episode to `out`, a `.gif` or `.mp4` file. `model` and `env` replace the recorded ones.
 
     Without `out`, it goes to a new GIF in the working directory, named after `source`. `max_steps` is then 500
     by default, and otherwise 2,000.
@@ -58,7 +58,7 @@ def play(
     with contextlib.closing(screen.envs):
         episode = _Episode(policy, screen, greedy, max_steps)
         storage.make_room(wanted)
-        _log.info("Recording a game of up to %s steps...", f"{max_steps:,}")
+        _log.info("Recording an episode of up to %s steps...", f"{max_steps:,}")
         # It keeps the suffix, from which ffmpeg takes the format.
         partial = wanted.with_name(f".{wanted.stem}.{os.getpid()}{storage.PARTIAL}{wanted.suffix.lower()}")
         try:
@@ -70,7 +70,7 @@ def play(
 
 
 def pictures(policy: Policy, max_steps: int) -> list[Image.Image]:
-    """The opening of the game that `play` records with a policy just loaded, without the panels."""
+    """The opening of the episode that `play` records with a policy just loaded, without the panels."""
     screen = _open_screen(policy.env_spec(), 0)
     with contextlib.closing(screen.envs):
         return [picture for picture, _, _ in _Episode(policy, screen, False, max_steps).moments()]
@@ -106,7 +106,7 @@ class _Episode:
         policy.spaces.check_fits(screen.envs.spaces)
 
     def moments(self) -> Iterator[tuple[Image.Image, Decision, Tree]]:
-        """For each step: the game's picture, the decision taken there, and the memory after it."""
+        """For each step: the episode's picture, the decision taken there, and the memory after it."""
         player, env_spaces, screen = self._policy.player, self._policy.spaces, self._screen
         step, action = screen.envs.receive(), spaces.zeros_action(env_spaces.action, (1,))
         while not self.finished and self.steps < self._max_steps:
