@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parlzoo.common import spaces
+from parlzoo.common import actions, spaces
 from parlzoo.common.base_agent import BaseAgent
 from parlzoo.envs import EnvSpec, Episode, Step, VecEnv, seeds_for
 from parlzoo.errors import UserError
@@ -38,7 +38,7 @@ def evaluate_policy(
     """Which episodes count is settled before they end: taking the first to end would favour short ones."""
     if not 1 <= episodes <= MAX_EPISODES or seed < 0:
         raise UserError(f"Ask for 1 to {MAX_EPISODES:,} episodes, and a seed of 0 or more.")
-    count = min(episodes, _MAX_SLOTS)
+    count = 1 if env_spec.is_exclusive else min(episodes, _MAX_SLOTS)
     if not env_spec.config.max_episode_steps and not env_spec.family.has_time_limit:
         env_spec = env_spec._replace(step_limit=MAX_EPISODE_STEPS)
     agent.reset()
@@ -46,16 +46,16 @@ def evaluate_policy(
     with contextlib.closing(env_spec.open_watched(seeds_for(count, EVALUATION_SEEDS, seed), in_worker)) as envs:
         if trained_on is not None:
             trained_on.check_fits(envs.spaces)
-        actions = spaces.zeros_action(envs.spaces.action, (0,))
+        previous = actions.zeros(envs.spaces.action, (0,))
 
         def act(step: Step) -> None:
-            nonlocal actions
-            if (more := step.slots.max() + 1 - len(actions)) > 0:
-                actions = np.concatenate([actions, spaces.zeros_action(envs.spaces.action, (more,))])
+            nonlocal previous
+            if (more := step.slots.max() + 1 - len(previous)) > 0:
+                previous = np.concatenate([previous, actions.zeros(envs.spaces.action, (more,))])
             if wipe_memory:
                 step = step._replace(first=np.ones_like(step.first))
-            decision = (agent.predict if greedy else agent.sample)(step.inputs(actions[step.slots]), step.slots)
-            actions[step.slots] = decision.action
+            decision = (agent.predict if greedy else agent.sample)(step.inputs(previous[step.slots]), step.slots)
+            previous[step.slots] = decision.action
             envs.send(step.slots, decision.action)
 
         play = _first_to_start if envs.asynchronous else _fixed_shares

@@ -87,7 +87,7 @@ def restore(folder: Path, model: Source | None, device: str, seed: int) -> tuple
             raise
         raise UserError(f"{error}\nGive the model's class: --model FILE.py:CLASS, or load(..., model=...).") from None
     agent.set_weights(storage.read_arrays(folder, "weights"))
-    return agent, spaces, config.env
+    return agent, spaces, config.env.with_statistics(storage.read_statistics(folder, storage.ENV_STATISTICS))
 
 
 def _build_own_model(factory: Any, env_spaces: Spaces, kwargs: dict[str, Any]) -> Model:

@@ -3,15 +3,18 @@
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from parlzoo import runs
-from parlzoo.common import Decision, Inputs, Source, sources, spaces, tree
+from parlzoo.common import Decision, Inputs, Source, actions, masks, observations, spaces, tree
 from parlzoo.common.base_agent import BaseAgent
 from parlzoo.common.runtime import require_paddle
 from parlzoo.compat.renamed import Blueprint
-from parlzoo.config import EnvConfig, registry
+from parlzoo.config import EnvConfig
 from parlzoo.envs import EnvSpec
+from parlzoo.envs.overrides import spec_for
+from parlzoo.envs.wrappers import LEARNING_REWARD
 from parlzoo.errors import UserError
 from parlzoo.evaluation import Evaluation, evaluate_policy
 from parlzoo.exports.exported_agent import ExportedAgent
@@ -38,20 +41,21 @@ class Policy:
         last, action_space = self.last_decision, self.spaces.action
         if self.needs_reward and last is not None and reward is None:
             raise UserError("This model reads the previous reward. Call act(observation, reward=reward).")
-        seen = spaces.read_observation(self.spaces.observation, observation)
-        mask = spaces.read_mask(action_space, observation, info)
+        reward = (info or {}).get(LEARNING_REWARD, reward)  # as the model saw it in training
+        seen = observations.read_observation(self.spaces.observation, observation)
+        mask = masks.read_mask(action_space, observation, info)
         if self.spaces.masked and mask is None:
-            raise UserError(f"This model was trained with an {spaces.MASK}. Call act(observation, info=info).")
+            raise UserError(f"This model was trained with an {masks.MASK}. Call act(observation, info=info).")
         inputs = Inputs(
             observation=seen,
             first=np.array(last is None),
-            previous_action=spaces.zeros_action(action_space, ()) if last is None else last.action,
+            previous_action=actions.zeros(action_space, ()) if last is None else last.action,
             previous_reward=np.float32(0 if last is None or reward is None else reward),
             action_mask=mask,
         )
         choose = self.player.predict if greedy else self.player.sample
         self.last_decision = decision = tree.take(choose(tree.apply(lambda x: np.asarray(x)[None], inputs)), 0)
-        return spaces.to_env_action(action_space, decision.action)
+        return actions.to_env_action(action_space, decision.action)
 
     def evaluate(
         self,
@@ -60,29 +64,31 @@ class Policy:
         seed: int = 0,
         greedy: bool = False,
         wipe_memory: bool = False,
-        env: Source | None = None,
+        env: Source | gymnasium.Env | None = None,
+        set: dict[str, Any] | None = None,
     ) -> Evaluation:
-        """Play full episodes. `wipe_memory` clears the memory before every step. `env` replaces the recorded factory."""
+        """Play complete episodes.
+
+        Args:
+            episodes: How many.
+            seed: Chooses the episodes and the draws of actions.
+            greedy: Take the likeliest action, and draw none.
+            wipe_memory: Clear the memory before every step, to see what it is worth.
+            env: Another environment with the same spaces: a name, a factory, or an environment itself.
+            set: Other values for keys of `env`, such as `{"env.max_episode_steps": 500}`.
+
+        Returns:
+            The `mean`, the `std` and each episode's score (`returns`), in the environment's own units.
+        """
+        spec, in_worker = self.env_spec(env, set), not isinstance(env, gymnasium.Env)
         try:
-            return evaluate_policy(
-                self.player, self.env_spec(env), episodes, seed, greedy, wipe_memory, trained_on=self.spaces
-            )
+            return evaluate_policy(self.player, spec, episodes, seed, greedy, wipe_memory, in_worker, self.spaces)
         finally:
             self.reset()
 
-    def env_spec(self, env: Source | None = None) -> EnvSpec:
-        """How to make the environment of training, or `env` in its place."""
-        if self.env_config is None and env is None:
-            raise UserError("This export records no environment. Give one: --env FILE.py:FACTORY, or env=...")
-        config = self.env_config or EnvConfig(name="The environment")
-        if isinstance(env, str):
-            if not sources.is_file(env) and not registry.claimant(env).by_path:
-                raise UserError(
-                    f"An agent plays the environment that it was trained on, so leave out {env!r}. Give one only if "
-                    "its file has moved or none is recorded, as a FILE.py:FACTORY or a player's path."
-                )
-            return EnvSpec.of(config.model_copy(update={"name": registry.claimant(env).anchor(env, Path())}))
-        return EnvSpec.of(config, env)
+    def env_spec(self, env: Source | gymnasium.Env | None = None, set: dict[str, Any] | None = None) -> EnvSpec:
+        """How to make the environment of training, or `env` in its place, as for `evaluate`."""
+        return spec_for(self.env_config, env, set or {})
 
     def blueprint(self, env: Source | None = None) -> Blueprint:
         """The earlier name of `env_spec`."""
@@ -100,7 +106,7 @@ def load(source: str | Path | runs.Run, *, model: Source | None = None, device: 
         if model is not None or device not in ("cpu", "auto"):
             raise UserError(f"{path} is an export, which holds its model and runs on the CPU. Give no model or device.")
         player = ExportedAgent(path, seed)
-        return Policy(player, player.spaces, player.manifest.env, player.reads("previous_reward"))
+        return Policy(player, player.spaces, player.manifest.env_config, player.reads("previous_reward"))
     checkpoint = runs.find_checkpoint(path)
     require_paddle()
     from parlzoo.core.shapes import reads_previous_reward

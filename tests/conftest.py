@@ -26,6 +26,16 @@ def cli(capfd, tmp_path, monkeypatch):
     return run
 
 
+@pytest.fixture(params=["dynamic", pytest.param("static", marks=pytest.mark.slow)])
+def graph(request):
+    return request.param
+
+
+@pytest.fixture
+def short_calibration(monkeypatch):
+    monkeypatch.setattr("parlzoo.training.calibration._TOTAL_STEPS", 400)
+
+
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """A run that has solved CueRecall. Tests must leave it as it is."""

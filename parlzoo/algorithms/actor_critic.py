@@ -1,11 +1,16 @@
 """What the three losses share: a policy term, a value term and an entropy bonus."""
 
+import math
+
 from paddle import Tensor
 
 from parlzoo.common import Output
 from parlzoo.core import Algorithm, Minibatch
 from parlzoo.core.algorithm import Metrics
 from parlzoo.layers import distribution
+
+# The mean and the deviation of fewer advantages say little, and one alone would be standardised to 0.
+MIN_SAMPLE = 8
 
 
 class ActorCriticAlgorithm(Algorithm):
@@ -25,7 +30,7 @@ class ActorCriticAlgorithm(Algorithm):
 
         target, advantage = self.estimates(output.value, log_ratio, minibatch)
         advantage = advantage / self.value_scale
-        if config.normalize_advantages:
+        if config.normalize_advantages and math.prod(advantage.shape) >= MIN_SAMPLE:
             centred = advantage - advantage.mean()
             advantage = centred / (centred.square().mean().sqrt() + 1e-8)
 

@@ -4,10 +4,13 @@ import time
 from pathlib import Path
 from typing import Any
 
+from parlzoo.checks import environment
 from parlzoo.checks.report import Report
 from parlzoo.common import Source
 from parlzoo.common.runtime import require_paddle
-from parlzoo.config import Layer, layer_from_pairs, registry
+from parlzoo.config import Layer, layer_from_pairs, merge, registry, resolve
+from parlzoo.distributed import Heartbeat
+from parlzoo.envs import EnvSpec
 from parlzoo.training.launcher import Request, layers_of
 from parlzoo.training.preflight import plan
 
@@ -19,10 +22,21 @@ def check(
     config: str | Path | dict[str, Any] | None = None,
     set: dict[str, Any] | None = None,
 ) -> Report:
-    """Try a model, or the built-in one, on an environment. The arguments are those of `train`.
+    """Try a model on an environment, for the faults that would train badly without a word.
 
-    A fault in what the model computes is a finding in the report. A wrong config, or a model or an
-    environment that can't be built, raises `UserError`.
+    Given an environment, and neither a model nor a key of `model`, it checks the environment alone.
+
+    Args:
+        model: A `Model` class, or its `FILE.py:CLASS`.
+        env: A name as `--env` takes it, or a factory.
+        config: A YAML file, or a dict like one.
+        set: Dotted keys with their values, which win over all else.
+
+    Returns:
+        A report, whose `findings` are what failed. Print it to read it.
+
+    Raises:
+        UserError: If the config is wrong, or the model or the environment can't be built.
     """
     return check_layers(layers_of(config), "check()", model, env, [layer_from_pairs("set", set or {})])
 
@@ -35,7 +49,15 @@ def check_layers(
     started = time.perf_counter()
     request = Request(before, Path())
     request.add_flags(origin, model=model, env=env)
-    config, env_spec, spaces = plan([*request.layers, *after], request.objects.get("env"))
+    layers = [*request.layers, *after]
+    given = merge(*(layer.values for layer in layers))
+    if "env" in given and "model" not in given:
+        config = resolve(layers)
+        spec = EnvSpec.of(config.env, request.objects.get("env"))
+        watched = config.actors.count and not spec.family.trusts(spec)
+        found = spec.ask_in_worker(environment.run_checks) if watched else environment.run_checks(spec, Heartbeat())
+        return Report("", config.env.name, [], found, time.perf_counter() - started)
+    config, env_spec, spaces = plan(layers, request.objects.get("env"))
     require_paddle()
     from parlzoo.checks.suite import run_checks
     from parlzoo.factory import AgentSpec

@@ -85,7 +85,7 @@ def _backward(probe: Probe, output: Output) -> Gradients:
     """Each parameter's gradient of a fixed, uneven sum of the output. A plain sum would cancel after a softmax."""
     rng = np.random.default_rng(0)
     policy, value = ((part * paddle.to_tensor(rng.standard_normal(part.shape), part.dtype)).sum() for part in output)
-    if not (loss := policy + value).stop_gradient:
+    if not (loss := policy.astype(value.dtype) + value).stop_gradient:
         loss.backward()
     gradients = {name: _gradient(parameter) for name, parameter in probe.parameters.items()}
     for parameter in probe.parameters.values():

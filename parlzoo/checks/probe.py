@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import paddle
 from gymnasium import Space
-from gymnasium.spaces import Dict
 
-from parlzoo.common import Inputs, Output, Tree, tree
+from parlzoo.common import Inputs, Output, Tree, nesting, tree
 from parlzoo.common.spaces import Spaces
 from parlzoo.core import Agent
 from parlzoo.core.model import run_model
 from parlzoo.core.tensors import to_arrays, to_tensors
-from parlzoo.training.calibration import fitting_normalizers
+from parlzoo.training import calibration
 
 STEPS, ROWS = 6, 5  # with no common factor, so that a reshape that swaps them scrambles every row
 TOLERANCE = 1e-4  # of the largest value; float32's rounding stays near 1e-6
@@ -45,8 +44,7 @@ class Probe:
         # Many environments show one picture most of the time, and swapping like for like would reveal nothing.
         seen = zip(*tree.leaves(self._played.observation), strict=True)
         self._distinct = list({hash(b"".join(x.tobytes() for x in parts)): i for i, parts in enumerate(seen)}.values())
-        with fitting_normalizers(agent) as show:
-            show(played)
+        calibration.fit(agent, calibration.measure(agent, calibration.normalizers(self.model), played))
         self.shake_weights()
         self.case = Case(self.draw(_STARTS), self._warm_state(since=0))
         self.other = Case(self.draw(_OTHER_STARTS), self._warm_state(since=2))
@@ -78,7 +76,8 @@ class Probe:
         """`case` with observations from all over their space, for what stood still in random play."""
         inputs, space = self.case.inputs, copy.deepcopy(self.spaces.observation)
         space.seed(0)
-        return Case(inputs._replace(observation=_sample_like(inputs.observation, space)), self.case.state)
+        observation = nesting.build(space, lambda path, part: _sample_like(nesting.at(inputs.observation, path), part))
+        return Case(inputs._replace(observation=observation), self.case.state)
 
     def shake_weights(self) -> None:
         """Move the weights as training would. A tiny one hides a fault, and a zero blocks a sound gradient."""
@@ -112,10 +111,8 @@ def blend(keep: np.ndarray, ours: Tree, theirs: Tree) -> Tree:
     return tree.apply(lambda a, b: np.where(keep.reshape(keep.shape + (1,) * (a.ndim - keep.ndim)), a, b), ours, theirs)
 
 
-def _sample_like(observation: Tree, space: Space) -> Tree:
-    if isinstance(space, Dict):
-        return {key: _sample_like(observation[key], space[key]) for key in space}
+def _sample_like(entry: np.ndarray, space: Space) -> np.ndarray:
     samples = np.array([space.sample() for _ in range(STEPS * ROWS)])
     # Some spaces give float32's whole range as their bounds.
     samples = samples.clip(-1e3, 1e3) if samples.dtype.kind == "f" else samples
-    return samples.astype(observation.dtype).reshape(observation.shape)
+    return samples.astype(entry.dtype).reshape(entry.shape)

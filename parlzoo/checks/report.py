@@ -14,7 +14,7 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
-    model: str
+    model: str  # empty if the environment was checked alone
     env: str
     shapes: Sequence[tuple[str, str, str, str]]  # each layer's name, kind, input and output
     results: Sequence[Result]
@@ -31,7 +31,8 @@ class Report:
     def __str__(self) -> str:
         count = len(self.findings)
         verdict = f"{count or 'No'} finding{'' if count == 1 else 's'}, in {self.seconds:.1f} s."
-        parts = [f"{self.model} on {self.env}", self._table(), "\n".join(map(_show, self.results)), verdict]
+        title = f"{self.model} on {self.env}" if self.model else f"The environment {self.env}"
+        parts = [title, self._table(), "\n".join(map(_show, self.results)), verdict]
         return "\n\n".join(part for part in parts if part)
 
     def _table(self) -> str:

@@ -1,5 +1,6 @@
 """The checks, in their order."""
 
+import contextlib
 import functools
 import tempfile
 from collections.abc import Callable
@@ -61,7 +62,9 @@ def run_checks(agent_spec: AgentSpec, env_spec: EnvSpec) -> tuple[list[LayerShap
         except ModelError as error:
             return [], [Result("shapes", "failed", str(error)), *(_skip(check, "shapes") for check in CHECKS)]
         seed, in_worker = agent_spec.config.seed, agent_spec.config.actors.count > 0
-        (played,) = play_at_random(env_spec, seeds_for(ROWS, seed), seed, _PLAYED_STEPS, 1, in_worker)
+        rows = 1 if env_spec.is_exclusive else ROWS
+        with contextlib.closing(env_spec.open_watched(seeds_for(rows, seed), in_worker)) as envs:
+            played = next(play_at_random(envs, seed, _PLAYED_STEPS * ROWS // rows))
         probe = functools.cache(lambda: Probe(agent, agent_spec.spaces, played.inputs))
         results = [Result("shapes", "ok", "Each layer fits the next, and the outputs fit the actions.")]
         causes: dict[str, str] = {}  # for each check that did not pass, the finding behind that

@@ -1,4 +1,4 @@
-"""Try a model on its environment, and say what would make it train badly."""
+"""Try a model or an environment, and say what would make it train badly."""
 
 import argparse
 from collections.abc import Callable
@@ -12,7 +12,11 @@ from parlzoo.config import read_assignment, read_file
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("config", nargs="?", type=Path, metavar="CONFIG.yaml", help="settings; the flags win over it")
-    add("--model", metavar="FILE.py:CLASS", help="your own model (default: the built-in one)")
+    add(
+        "--model",
+        metavar="FILE.py:CLASS",
+        help="your own model; with --env and no model key, the environment is checked alone",
+    )
     add("--env", help=ENV_HELP)
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="any config key; may be repeated")
 

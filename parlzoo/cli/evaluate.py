@@ -3,7 +3,10 @@
 import argparse
 import json
 from collections.abc import Callable
+from typing import Any
 
+from parlzoo.config import merge, read_assignment
+from parlzoo.errors import ConfigError
 from parlzoo.policy import load
 
 
@@ -15,9 +18,17 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
 def add_episode_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_arguments(parser)
     add = parser.add_argument
-    add("--env", metavar="FILE.py:FACTORY", help="your environment, if it is not where the run recorded it")
+    add("--env", help="another environment with the same spaces, or yours if it has moved")
+    add("--set", action="append", default=[], metavar="env.KEY=VALUE", help="another value for a key under env")
     add("--seed", type=int, default=0, help="default: 0")
     add("--greedy", action="store_true", help="take the likeliest action, and draw none")
+
+
+def read_env_settings(options: argparse.Namespace) -> dict[str, Any]:
+    layers = list(map(read_assignment, options.set))
+    if problems := [problem for layer in layers for problem in layer.problems]:
+        raise ConfigError("\n".join(problems))
+    return merge(*(layer.values for layer in layers))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, say: Callable[..., None]) -> None:
     policy = load(options.source, model=options.model)
     result = policy.evaluate(
-        options.episodes, seed=options.seed, greedy=options.greedy, wipe_memory=options.wipe_memory, env=options.env
+        options.episodes,
+        seed=options.seed,
+        greedy=options.greedy,
+        wipe_memory=options.wipe_memory,
+        env=options.env,
+        set=read_env_settings(options),
     )
     if options.json:
         say(json.dumps(result._asdict()))

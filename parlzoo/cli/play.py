@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from parlzoo.cli.evaluate import add_episode_arguments
+from parlzoo.cli.evaluate import add_episode_arguments, read_env_settings
 from parlzoo.video.recorder import DEFAULT_STEPS, GLIMPSE_STEPS, play
 
 
@@ -31,6 +31,7 @@ def run(options: argparse.Namespace, say: Callable[..., None]) -> None:
         max_steps=options.max_steps,
         model=options.model,
         env=options.env,
+        set=read_env_settings(options),
     )
     say(f"Recorded {recording.steps:,} steps to {recording.path}. Score {recording.score:g}.")
     if not recording.finished:

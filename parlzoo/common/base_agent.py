@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Discrete
 
-from parlzoo.common import Decision, Inputs, Output, Tree, spaces, tree
+from parlzoo.common import Decision, Inputs, Output, Tree, tree
+from parlzoo.common.actions import choose
 from parlzoo.errors import TrainingError
 
 
@@ -65,16 +65,3 @@ class BaseAgent(ABC):
             raise TrainingError("The model's policy is NaN. Lower algorithm.learning_rate, or run `parlzoo check`.")
         tree.put(self._state, slots, state)
         return output
-
-
-def choose(policy: np.ndarray, action_space: Space, rng: np.random.Generator | None) -> np.ndarray:
-    """Actions for a policy `[B, P]`: drawn with `rng`, or the likeliest without it."""
-    sizes = spaces.branches(action_space)
-    if not sizes:
-        mean, log_std = np.split(policy, 2, axis=-1)
-        return mean if rng is None else mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
-    # The largest logit after Gumbel noise is a draw from the softmax, and never a masked choice.
-    scores = policy if rng is None else policy + rng.gumbel(size=policy.shape)
-    if isinstance(action_space, Discrete):
-        return scores.argmax(-1)
-    return np.stack([part.argmax(-1) for part in np.split(scores, np.cumsum(sizes)[:-1], axis=-1)], axis=-1)

@@ -1,6 +1,7 @@
 """The user's own classes and functions, named in text as `FILE.py:NAME` or `package.module:NAME`."""
 
 import contextlib
+import dataclasses
 import hashlib
 import importlib
 import importlib.util
@@ -96,6 +97,12 @@ def portable(source: str) -> Source:
     if is_file(source):
         return _snapshot(source)
     return load(source) if source.startswith(f"{_SCRIPT}:") else source
+
+
+def portable_spec(spec: Any) -> Any:
+    """A Gymnasium id's spec, with the class itself where only this script has it."""
+    in_script = isinstance(spec.entry_point, str) and spec.entry_point.startswith(f"{_SCRIPT}:")
+    return dataclasses.replace(spec, entry_point=load(spec.entry_point)) if in_script else spec
 
 
 def reject_during_import() -> None:

@@ -13,9 +13,12 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from parlzoo.common.moments import Moments, Statistics
 from parlzoo.errors import TrainingError, UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+STATISTICS = ENV_STATISTICS, LAYER_STATISTICS = "env_statistics", "layer_statistics"
+PARTS = ("weights", "optimizer", *STATISTICS)  # a checkpoint has those that its record lists
 RECORD = "checkpoint.json"
 PARTIAL = ".partial"
 
@@ -69,7 +72,7 @@ def write_checkpoint(folder: Path, parts: dict[str, Arrays], record: dict[str, A
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise TrainingError(f"{name} is not finite, so it was not saved. Lower algorithm.learning_rate.")
-    ours = {RECORD, *(f"{part}.safetensors" for part in parts)}
+    ours = {RECORD, *(f"{part}.safetensors" for part in (*PARTS, *parts))}
     if folder.exists() and (not folder.is_dir() or {path.name for path in folder.iterdir()} - ours):
         raise UserError(f"{folder} exists and is not a checkpoint. Save under another name.")
     partial, old = (folder.with_name(f".{folder.name}{mark}{PARTIAL}") for mark in ("", ".old"))
@@ -124,6 +127,11 @@ def read_arrays(folder: Path, part: str) -> Arrays:
     if hashlib.sha256(data).hexdigest() != checksum:
         raise _damaged(folder, f"{path.name} does not match its checksum")
     return safetensors.numpy.load(data)
+
+
+def read_statistics(folder: Path, part: str) -> Statistics:
+    arrays = read_arrays(folder, part) if part in read_record(folder)["sha256"] else {}
+    return {key: Moments.from_array(array) for key, array in arrays.items()}
 
 
 def _damaged(folder: Path, cause: str) -> DamagedCheckpointError:

@@ -19,7 +19,11 @@ MODULES = {
     "playing": "video.recorder",
     "reporting": "reports",
     "signals": "common.types",
+    "sources": "common.sources",
+    "spaces": "common.spaces",
+    "storage": "common.storage",
     "sweeping": "sweeps",
+    "tree": "common.tree",
 }
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import paddle
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from paddle import Tensor, nn
 
-from parlzoo.common import Inputs, Output, Tree, paddle_compat, spaces, tree
+from parlzoo.common import Inputs, Output, Tree, actions, observations, paddle_compat, spaces, tree
 from parlzoo.core import Model
 from parlzoo.errors import ModelError
 
@@ -62,11 +62,11 @@ def arguments_by_name(factory: Callable[..., Any], env_spaces: spaces.Spaces) ->
     known: dict[tuple[str, ...], Any] = {
         ("obs_space", "observation_space"): observation,
         ("act_space", "action_space"): action,
-        ("act_dim", "action_dim", "num_actions", "n_actions"): sum(spaces.branches(action)) or spaces.width(action),
+        ("act_dim", "action_dim", "num_actions", "n_actions"): actions.output_size(action),
     }
-    if not isinstance(observation, Dict | Discrete):
+    if not isinstance(observation, Dict | Tuple | Discrete):
         known["obs_shape", "observation_shape"] = observation.shape
-        known["obs_dim", "observation_dim", "state_dim"] = spaces.width(observation)
+        known["obs_dim", "observation_dim", "state_dim"] = observations.width(observation)
     asked = inspect.signature(factory).parameters
     return {name: value for names, value in known.items() for name in names if name in asked}
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 from parlzoo.config.schema import AlgorithmConfig
 from parlzoo.errors import ConfigError
 
-Kind = Literal["vector", "continuous", "image"]  # only a running environment tells which
+Kind = Literal["vector", "continuous", "image", "grid"]  # only a running environment tells which
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Values = dict[str, Any]
 
@@ -50,6 +50,12 @@ _VECTORS: dict[str, Values] = {
 _ALL_VECTORS: Values = {"steps": 300_000, "model": {"encoder": "mlp", "hidden_size": 64}}
 
 
+_BY_KIND: dict[Kind, Values] = {
+    "continuous": {"algorithm": {"entropy_weight": 0.0}},
+    "grid": {"model": {"encoder": "grid"}},
+}
+
+
 def merge(*layers: Values) -> Values:
     """Later values win. Sections merge key by key, and so do `kwargs`."""
     merged: Values = {}
@@ -63,8 +69,7 @@ def merge(*layers: Values) -> Values:
 def defaults(algorithm: str, kind: Kind) -> Values:
     """What a family of environments starts from, and may change."""
     shared, recipes = (_ALL_PIXELS, _PIXELS) if kind == "image" else (_ALL_VECTORS, _VECTORS)
-    own = {"name": algorithm, **({"entropy_weight": 0.0} if kind == "continuous" else {})}
-    return merge(shared, recipes.get(algorithm, {}), {"algorithm": own})
+    return merge(shared, recipes.get(algorithm, {}), _BY_KIND.get(kind, {}), {"algorithm": {"name": algorithm}})
 
 
 def algorithm_config(name: str, settings: Values) -> AlgorithmConfig:

@@ -16,7 +16,7 @@ from ruamel.yaml.parser import Parser
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from parlzoo.config.defaults import Values, merge
-from parlzoo.config.values import Typed
+from parlzoo.config.values import TUPLE, Typed
 from parlzoo.errors import ConfigError
 
 MAX_BYTES = 64 * 1024
@@ -58,8 +58,13 @@ class _Constructor(SafeConstructor):
         number.text = node.value
         return number
 
+    def construct_tuple(self, node: Any) -> Values:
+        return {TUPLE: self.construct_sequence(node, deep=True)}
+
 
 _Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.construct_typed)
+_Constructor.add_constructor("!tuple", _Constructor.construct_tuple)
+_Constructor.add_constructor("tag:yaml.org,2002:python/tuple", _Constructor.construct_tuple)  # as PyYAML writes one
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 

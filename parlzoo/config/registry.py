@@ -31,7 +31,7 @@ FAMILIES = Table(
     gymnasium="parlzoo.families.gymnasium:Gymnasium",
 )
 CORES = Table(lstm="parlzoo.layers:LSTM", gru="parlzoo.layers:GRU")
-ENCODERS = Table({name: f"parlzoo.layers:{name}" for name in ("small", "nature", "resnet", "mlp")})
+ENCODERS = Table({name: f"parlzoo.layers:{name}" for name in ("small", "nature", "resnet", "grid", "mlp")})
 ALGORITHMS = Table({name: f"parlzoo.algorithms:{name.upper()}" for name in ("impala", "a2c", "ppo")})
 TABLES = (FAMILIES, CORES, ENCODERS, ALGORITHMS)
 DEFAULT_FAMILY = "gymnasium"  # it takes every name that no other claims

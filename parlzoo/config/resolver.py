@@ -43,7 +43,7 @@ def resolve(layers: Sequence[Layer], kind: Kind = "vector") -> Config:
         given = merge(given, layer.values)
     algorithm = given.get("algorithm", {}).get("name", AlgorithmConfig().name)
     implied = {"env": {"name": env.name, **env.settings}} if env else {}
-    recipe = env.family.defaults(algorithm, kind, env) if env else defaults(algorithm, kind)
+    recipe = env.family.defaults(algorithm, kind, merge(given, implied)["env"]) if env else defaults(algorithm, kind)
     config = Config.model_validate(merge(recipe, given, implied))
 
     for key, problem in _conflicts(config, given, env):

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator
 
+from parlzoo.common.moments import Statistics
 from parlzoo.config import registry
 from parlzoo.config.values import Amount, Count, Device, Fraction, Kwargs, Positive, Schedule, Whole, Word, one_of
 
@@ -30,6 +31,17 @@ class EnvConfig(Section):
     sticky_actions: Fraction = 0.0
     flicker: Fraction = 0.0
     life_loss_ends_return: bool = True
+    _statistics: Statistics = PrivateAttr(default={})
+
+    @property
+    def statistics(self) -> Statistics:
+        """What wrappers such as NormalizeObservation gathered in training. It is stored beside the weights."""
+        return self._statistics
+
+    def with_statistics(self, statistics: Statistics) -> "EnvConfig":
+        config = self.model_copy()
+        config._statistics = dict(statistics)
+        return config
 
     @field_validator("wrappers", mode="before")
     @classmethod
@@ -49,6 +61,7 @@ class ModelConfig(Section):
     join_input: bool = True
     previous_action: bool = False
     previous_reward: bool = False
+    detect_layout: bool = False  # training turns it on where it matters
 
 
 BUILT_IN_MODEL_KEYS = tuple(key for key in ModelConfig.model_fields if key not in ("source", "kwargs"))
@@ -133,6 +146,13 @@ class Config(Section):
     def batch_steps(self) -> int:
         """The environment steps in one update."""
         return self.env.num_envs * self.algorithm.rollout_length
+
+    def keys_of_other_algorithms(self) -> dict[str, str]:
+        """The dotted keys that only another built-in algorithm reads, each with its name."""
+        readers = {"clip_range": "ppo", "clip_rho": "impala", "clip_pg_rho": "impala"}
+        is_built_in = not self.algorithm.source and self.algorithm.name in ("impala", "a2c", "ppo")
+        others = {f"algorithm.{key}": name for key, name in readers.items()} | {"actors.max_lag": "impala"}
+        return {key: name for key, name in others.items() if is_built_in and name != self.algorithm.name}
 
     def to_json(self) -> dict[str, Any]:
         values = self.model_dump(mode="json")

@@ -4,12 +4,13 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PlainSerializer, WrapValidator
 from pydantic_core import PydanticCustomError
 
+TUPLE = "__tuple__"
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,' ]\d{3})+")
 _DOTTED = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+")  # 200.000 is two hundred thousand in much of Europe
 
@@ -68,6 +69,24 @@ def _device(value: str) -> str:
     return value
 
 
+def _tagged(value: Any) -> Any:
+    """JSON and YAML would turn a tuple into a list, so it is stored as `{"__tuple__": [...]}`."""
+    if isinstance(value, tuple | list):
+        return {TUPLE: list(map(_tagged, value))} if isinstance(value, tuple) else list(map(_tagged, value))
+    return {key: _tagged(inner) for key, inner in value.items()} if isinstance(value, dict) else value
+
+
+def _untagged(value: Any) -> Any:
+    if isinstance(value, dict):
+        is_tuple = list(value) == [TUPLE] and isinstance(value[TUPLE], list)
+        return tuple(_untagged(value[TUPLE])) if is_tuple else {key: _untagged(inner) for key, inner in value.items()}
+    return list(map(_untagged, value)) if isinstance(value, list) else value
+
+
+def _kwargs(value: Any, validate: Callable[[Any], Any]) -> Any:
+    return _untagged(validate(_tagged({} if value is None else value)))
+
+
 def one_of(table: Collection[str], *more: str) -> AfterValidator:
     """Like a `Literal` of the names that the table holds at the time."""
 
@@ -88,5 +107,5 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_num
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
 Schedule = Annotated[Any, AfterValidator(_schedule)]
-Kwargs = Annotated[dict[str, JsonValue], BeforeValidator(lambda value: {} if value is None else value)]
+Kwargs = Annotated[dict[str, JsonValue], WrapValidator(_kwargs), PlainSerializer(_tagged)]
 Device = Annotated[str, Word, AfterValidator(_device)]

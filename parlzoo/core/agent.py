@@ -5,8 +5,9 @@ from typing import Any
 
 from gymnasium import Space
 
-from parlzoo.common import Inputs, Output, Tree, storage, tree
+from parlzoo.common import Inputs, Output, Tree, actions, storage, tree
 from parlzoo.common.base_agent import BaseAgent
+from parlzoo.common.moments import Statistics
 from parlzoo.common.spaces import Spaces
 from parlzoo.core.algorithm import Algorithm
 from parlzoo.core.batch import Batch
@@ -23,7 +24,9 @@ class Agent(BaseAgent):
 
     def __init__(self, algorithm: Algorithm, seed: int = 0) -> None:
         super().__init__(algorithm.action_space, seed)
-        self.algorithm = algorithm
+        self.algorithm, self._action_type = algorithm, actions.zeros(algorithm.action_space, ()).dtype
+        self.env_statistics: Statistics = {}  # of the environment's wrappers, such as NormalizeObservation
+        self.layer_statistics: Statistics = {}  # behind each Normalize layer that the trainer keeps up to date
 
     def initial_state(self, batch_size: int) -> Tree:
         with on_device(self.algorithm.device):
@@ -31,7 +34,9 @@ class Agent(BaseAgent):
 
     def step(self, inputs: Inputs, state: Tree) -> tuple[Output, Tree]:
         # Acting is the learner's own computation with T = 1.
+        previous_action = tree.apply(lambda x: x.astype(self._action_type, copy=False)[None], inputs.previous_action)
         inputs = tree.apply(lambda x: (x.astype("float32") if x.dtype == "float64" else x)[None], inputs)
+        inputs = inputs._replace(previous_action=previous_action)
         with on_device(self.algorithm.device):
             output, state = to_arrays(self.algorithm.predict(*to_tensors((inputs, state))))
         return tree.take(output, 0), state
@@ -53,6 +58,8 @@ class Agent(BaseAgent):
         algorithm = self.algorithm
         generators = {"agent": self.rng.bit_generator.state, "algorithm": algorithm.rng.bit_generator.state}
         parts = {"weights": self.get_weights(), "optimizer": algorithm.optimizer.get_state()}
+        for part, statistics in zip(storage.STATISTICS, (self.env_statistics, self.layer_statistics), strict=True):
+            parts |= {part: {key: each.to_array() for key, each in statistics.items()}} if statistics else {}
         storage.write_checkpoint(Path(path), parts, {**(extra or {}), "step": algorithm.steps, "rng": generators})
 
     def restore(self, path: str | Path) -> dict[str, Any]:
@@ -63,6 +70,7 @@ class Agent(BaseAgent):
         self.set_weights(weights)
         with on_device(algorithm.device):
             algorithm.optimizer.set_state(moments)
+        self.env_statistics, self.layer_statistics = (storage.read_statistics(folder, p) for p in storage.STATISTICS)
         algorithm.steps = record["step"]
         algorithm.rng.bit_generator.state = record["rng"]["algorithm"]
         self.rng.bit_generator.state = record["rng"]["agent"]

@@ -55,7 +55,10 @@ class Algorithm:
         self.steps, self.total_steps = 0, total_steps
         self._heads = [layer for layer in model.sublayers() if isinstance(layer, ActorCritic)]
         self._forward = Compiled(self._run) if graph == "static" else self._run
-        self.objective = Compiled(self._objective) if graph == "static" else self._objective
+        # A program is traced with the parameters that are frozen at the time.
+        self.objective = (
+            Compiled(self._objective, lambda: self.optimizer.frozen) if graph == "static" else self._objective
+        )
 
     def targets(self, batch: Batch) -> dict[str, np.ndarray]:
         """Arrays `[T, B]` that the loss needs, worked out once from the whole rollout."""

@@ -8,7 +8,7 @@ from typing import Any
 import paddle
 from paddle import Tensor, nn
 
-from parlzoo.common import Inputs, paddle_compat, tree
+from parlzoo.common import Inputs, nesting, paddle_compat, tree
 from parlzoo.common.spaces import Spaces
 from parlzoo.core.model import Model, run_model
 from parlzoo.core.ports import Port, input_ports, output_names
@@ -23,13 +23,13 @@ def compile_step(model: Model, spaces: Spaces) -> tuple[list[Port], dict[str, by
     trace_shapes(model, spaces)
     ports = input_ports(model, spaces)
     try:
-        files = _save(model, ports, lenient=False)
+        files = _save(model, spaces, ports, lenient=False)
     except ModelError as error:
         # In a plain trace the batch's size is -1, which fails in `x.reshape([T, B, -1])`. Paddle fixes
         # that by rewriting the code, but only where it finds the source, and far more slowly.
         # It also rejects an input that no output depends on, unless it is told not to prune.
         try:
-            files = _save(model, ports, lenient=True)
+            files = _save(model, spaces, ports, lenient=True)
         except ModelError:
             raise error from None
     suffix = ".json" if ".json" in files else ".pdmodel"
@@ -37,12 +37,12 @@ def compile_step(model: Model, spaces: Spaces) -> tuple[list[Port], dict[str, by
     return ports, {**files, suffix: rename(files[suffix], output_names(ports))}
 
 
-def _save(model: Model, ports: list[Port], lenient: bool) -> dict[str, bytes]:
+def _save(model: Model, spaces: Spaces, ports: list[Port], lenient: bool) -> dict[str, bytes]:
     errors: list[Exception] = []
 
     def step(tensors: list[Tensor]) -> list[Tensor]:
         try:
-            inputs, leaves = _gather(ports, tensors)
+            inputs, leaves = _gather(spaces, ports, tensors)
             output, state = run_model(model, inputs, tree.fill(form, leaves))
         except Exception as error:
             errors.append(error)  # Paddle wraps it in pages of its own
@@ -80,14 +80,9 @@ class _Step(nn.Layer):
         return self.step(tensors)
 
 
-def _gather(ports: list[Port], tensors: list[Tensor]) -> tuple[Inputs, list[Tensor]]:
-    fields: dict[str, Any] = {"observation": {}, "first": None}
-    state = []
-    for port, tensor in zip(ports, tensors, strict=True):
-        if port.field == "state":
-            state.append(tensor)
-        elif port.key is None:
-            fields[port.field] = to_float(tensor).unsqueeze(0)
-        else:
-            fields[port.field][port.key] = to_float(tensor).unsqueeze(0)
-    return Inputs(**fields), state
+def _gather(spaces: Spaces, ports: list[Port], tensors: list[Tensor]) -> tuple[Inputs, list[Tensor]]:
+    pairs = list(zip(ports, tensors, strict=True))
+    given = {(port.field, port.path): to_float(x).unsqueeze(0) for port, x in pairs if port.field != "state"}
+    observation = nesting.build(spaces.observation, lambda path, _: given.get(("observation", path)))
+    inputs = Inputs(observation, *(given.get((field, ())) for field in Inputs._fields[1:]))
+    return inputs, [tensor for port, tensor in pairs if port.field == "state"]

@@ -5,10 +5,11 @@ import paddle
 from paddle import nn
 
 from parlzoo.common import Inputs, Output, Tree, tree
+from parlzoo.common.actions import MASKED_LOGIT
 from parlzoo.core.tensors import device_of, on_device
 from parlzoo.errors import ModelError, listed
 from parlzoo.layers import cores, over_time
-from parlzoo.layers.distributions import MASKED_LOGIT
+from parlzoo.layers.heads import ActionRange
 from parlzoo.layers.kernels import to_float
 
 Weights = dict[str, np.ndarray]
@@ -44,6 +45,7 @@ class Model(nn.Layer):
     def set_weights(self, weights: Weights) -> None:
         """Take all the weights, or none: unlike `set_state_dict`, this rejects a mismatch."""
         own = self.state_dict()
+        weights = weights if own.keys() <= weights.keys() else {**self._stand_ins(), **weights}
         problems = [f"{name} is missing" for name in own if name not in weights]
         problems += [f"{name} is not in the model" for name in weights if name not in own]
         for name in sorted(own.keys() & weights.keys()):
@@ -62,6 +64,15 @@ class Model(nn.Layer):
         if decay:
             weights = tree.apply(lambda new, old: decay * old + (1 - decay) * new, weights, target.get_weights())
         target.set_weights(weights)
+
+    def _stand_ins(self) -> Weights:
+        """What a layer takes for the entries that weights from an earlier release lack."""
+        return {
+            f"{path}.{name}": np.full_like(getattr(layer, name).numpy(), value)
+            for path, layer in self.named_sublayers()
+            if isinstance(layer, ActionRange)
+            for name, value in layer.if_missing.items()
+        }
 
 
 def run_model(model: Model, inputs: Inputs, state: Tree) -> tuple[Output, Tree]:

@@ -5,6 +5,7 @@ second model, and their clipping costs several times the update. Here state is k
 """
 
 import math
+from collections import Counter
 
 import numpy as np
 import paddle
@@ -22,20 +23,29 @@ class Optimizer:
 
     def __init__(self, model: nn.Layer, max_grad_norm: float, muon: bool = False) -> None:
         self.max_grad_norm = max_grad_norm
-        self.parameters = {name: p for name, p in model.named_parameters() if not p.stop_gradient}
+        self.parameters = dict(model.named_parameters())  # frozen ones too, which may thaw at any time
+        self._built_frozen, self._missed = self.frozen, Counter[str]()  # the steps that each sat out, frozen
         heads = {id(p) for layer in model.sublayers() if isinstance(layer, ActorCritic) for p in layer.parameters()}
         self._matrices = {name for name, p in self.parameters.items() if muon and p.ndim > 1 and id(p) not in heads}
         self._moments: dict[str, Tensor] = {}  # made at the first step: an actor never needs them
         self.steps = 0
 
+    @property
+    def frozen(self) -> frozenset[str]:
+        return frozenset(name for name, parameter in self.parameters.items() if parameter.stop_gradient)
+
     def step(self, learning_rate: float) -> float:
         """Apply and clear the gradients. Returns their norm before clipping."""
-        grads = {name: p.grad.detach() for name, p in self.parameters.items() if p.grad is not None}
+        thawed = {name: p for name, p in self.parameters.items() if not p.stop_gradient}
+        grads = {name: p.grad.detach() for name, p in thawed.items() if p.grad is not None}
+        if not grads:
+            raise ModelError("No gradient reaches a parameter that is not frozen. Set stop_gradient = False on some.")
         with paddle.no_grad():
             flat = [grad.reshape([-1]) for grad in grads.values()]
             norm = math.sqrt(float(paddle.add_n([paddle.matmul(grad, grad) for grad in flat])))
             if math.isfinite(norm):
                 self.steps += 1
+                self._missed.update(self.parameters.keys() - thawed)
                 clip = min(1.0, self.max_grad_norm / (norm + 1e-6))
                 largest_first = sorted(grads, key=lambda name: -math.prod(grads[name].shape))
                 spread = in_threads if flat[0].place.is_cpu_place() else map
@@ -51,17 +61,23 @@ class Optimizer:
         return norm
 
     def get_state(self) -> dict[str, np.ndarray]:
-        return {"steps": np.array([self.steps]), **{key: moment.numpy() for key, moment in self._moments.items()}}
+        counts = {"steps": self.steps, **{f"missed/{name}": count for name, count in self._missed.items()}}
+        counts |= {f"frozen/{name}": int(name in self.frozen) for name in self.frozen ^ self._built_frozen}
+        arrays = {key: np.array([count]) for key, count in counts.items()}
+        return {**arrays, **{key: moment.numpy() for key, moment in self._moments.items()}}
 
     def set_state(self, state: dict[str, np.ndarray]) -> None:
-        moments = {key: array for key, array in state.items() if key != "steps"}
+        moments = {key: array for key, array in state.items() if not key.startswith(("steps", "missed/", "frozen/"))}
         for key, array in moments.items():
             kind, _, name = key.partition("/")
             fits = name in self.parameters and list(array.shape) == list(self.parameters[name].shape)
             if not fits or (kind == "momentum") != (name in self._matrices):
                 raise ModelError(f"The saved optimizer state {key} doesn't fit. Use the same model and optimizer.")
         self._moments = {key: paddle.to_tensor(array) for key, array in moments.items()}
-        self.steps = int(state["steps"][0])
+        self.steps, self._missed = int(state["steps"][0]), Counter()
+        for name, parameter in self.parameters.items():
+            self._missed += Counter({name: int(state.get(f"missed/{name}", [0])[0])})
+            parameter.stop_gradient = bool(state.get(f"frozen/{name}", [parameter.stop_gradient])[0])
 
     def _moment(self, kind: str, name: str) -> Tensor:
         key = f"{kind}/{name}"
@@ -76,8 +92,8 @@ class Optimizer:
         # The moments are plain decayed sums; their weights, 1 - beta, fold into the two scalars.
         mean = self._moment("sum", name).scale_(_BETA1).add_(grad)
         square = self._moment("sum_of_squares", name).scale_(_BETA2).add_(grad * grad)
-        mean_weight = (1 - _BETA1) / (1 - _BETA1**self.steps)
-        square_weight = (1 - _BETA2) / (1 - _BETA2**self.steps)
+        steps = self.steps - self._missed[name]
+        mean_weight, square_weight = ((1 - beta) / (1 - beta**steps) for beta in (_BETA1, _BETA2))
         return (mean / square.sqrt().scale_(math.sqrt(square_weight), _EPSILON)).scale_(rate * mean_weight)
 
     def _muon(self, name: str, grad: Tensor, rate: float) -> Tensor:

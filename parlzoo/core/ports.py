@@ -1,15 +1,16 @@
 """One step of a model as a flat list of named arrays, which is all that an inference engine can take."""
 
+import functools
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import paddle
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box
 
-from parlzoo.common import Inputs, Output, Tree, tree
-from parlzoo.common.spaces import Spaces, branches
+from parlzoo.common import Inputs, Output, Tree, actions, nesting, tree
+from parlzoo.common.spaces import Spaces
 from parlzoo.core.model import Model, run_model
 from parlzoo.core.tensors import device_of, on_device, to_arrays, to_tensors
 from parlzoo.errors import ModelError
@@ -18,7 +19,7 @@ from parlzoo.errors import ModelError
 class Port(NamedTuple):
     name: str
     field: str  # of `Inputs`, or "state"
-    key: str | None  # the entry of a Dict observation
+    path: nesting.Path  # to its entry in a Dict or Tuple observation
     shape: tuple[int, ...]  # without the batch axis
     dtype: str
 
@@ -43,14 +44,11 @@ def input_ports(model: Model, spaces: Spaces) -> list[Port]:
         except Exception:
             return True
 
-    ports = []
-    if isinstance(inputs.observation, dict):
-        for key, name in _entry_names(list(inputs.observation)).items():
-            others = {other: entry for other, entry in inputs.observation.items() if other != key}
-            if matters(inputs._replace(observation=others)):
-                ports.append(_port(name, "observation", inputs.observation[key], key))
-    else:
-        ports.append(_port("observation", "observation", inputs.observation))
+    ports, names = [], _entry_names([path for path, _ in nesting.leaves(spaces.observation)])
+    for path, name in names.items():
+        others = nesting.build(spaces.observation, functools.partial(_unless, path, inputs.observation))
+        if not path or matters(inputs._replace(observation=others)):
+            ports.append(_port(name, "observation", nesting.at(inputs.observation, path), path))
     for field in Inputs._fields[1:]:
         array = getattr(inputs, field)
         if array is not None and (field == "action_mask" or matters(inputs._replace(**{field: None}))):
@@ -76,37 +74,43 @@ def eager_step(model: Model, inputs: Inputs, state: Tree) -> tuple[Output, Tree]
 
 def random_inputs(spaces: Spaces, rows: int, rng: np.random.Generator) -> Inputs:
     """Inputs that the environment could have given. About one row in ten starts an episode."""
-    blank, sizes = spaces.zeros_inputs(rows), branches(spaces.action)
-    first, shape = rng.random(rows) < 0.1, blank.previous_action.shape
-    action = (rng.integers(sizes, size=shape) if sizes else rng.normal(size=shape)).astype(blank.previous_action.dtype)
+    zeros, first = spaces.zeros_inputs(rows), rng.random(rows) < 0.1
+    action = actions.choose(actions.random_policy(spaces.action, rows, None), spaces.action, rng)
     reward = rng.standard_normal(rows, np.float32)
     action[first], reward[first] = 0, 0
-    mask = rng.random((rows, sum(sizes))) < 0.7 if spaces.masked else None
-    observation = _random_observation(spaces.observation, blank.observation, rng)
+    if (mask := zeros.action_mask) is not None:
+        logits = sum(actions.branches(spaces.action))
+        mask[:, :logits] = rng.random((rows, logits)) < 0.7
+    observation = nesting.build(
+        spaces.observation, lambda path, part: _random_entry(part, nesting.at(zeros.observation, path), rng)
+    )
     return Inputs(observation, first, action, reward, mask)
 
 
-def _random_observation(space: Space, blank: Tree, rng: np.random.Generator) -> Tree:
-    if isinstance(space, Dict):
-        return {key: _random_observation(entry, blank[key], rng) for key, entry in space.items()}
-    if isinstance(space, Discrete):
-        values = space.start + rng.integers(space.n, size=blank.shape)
-    elif isinstance(space, Box):
+def _random_entry(space: Space, zeros: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    if isinstance(space, Box):
         # Many environments write "no bound" as a huge number, and never come near it.
         low, high = (bound.astype(float) for bound in (space.low, space.high))
         low = np.where(low < -1e4, np.minimum(high, 1) - 2, low)
-        values = rng.uniform(low, np.where(high > 1e4, np.minimum(high, low + 2), high), blank.shape)
+        values = rng.uniform(low, np.where(high > 1e4, np.minimum(high, low + 2), high), zeros.shape)
         values = values if np.issubdtype(space.dtype, np.floating) else values.round()
     else:
-        values = rng.integers(2, size=blank.shape)
-    return values.astype(blank.dtype)
+        values = zeros + rng.integers(np.reshape(actions.branches(space), space.shape or ()), size=zeros.shape)
+    return values.astype(zeros.dtype)
 
 
-def _entry_names(keys: list[Any]) -> dict[Any, str]:
+def _unless(left_out: nesting.Path, observation: Tree, path: nesting.Path, _: Space) -> np.ndarray | None:
+    return None if path == left_out else nesting.at(observation, path)
+
+
+def _entry_names(paths: list[nesting.Path]) -> dict[nesting.Path, str]:
     """Names that any engine takes: the keys themselves if they are all plain words, or else their places."""
-    plain = all(isinstance(key, str) and re.fullmatch(r"\w+", key, re.ASCII) for key in keys)
-    return {key: f"observation_{key if plain else index}" for index, key in enumerate(sorted(keys))}
+    names = {path: "_".join(map(str, ("observation", *path))) for path in sorted(paths, key=nesting.dotted)}
+    plain = all(re.fullmatch(r"\w+", name, re.ASCII) for name in names.values()) and len({*names.values()}) == len(
+        paths
+    )
+    return names if plain else {path: f"observation_{index}" for index, path in enumerate(names)}
 
 
-def _port(name: str, field: str, array: np.ndarray, key: str | None = None) -> Port:
-    return Port(name, field, key, array.shape[1:], array.dtype.name)
+def _port(name: str, field: str, array: np.ndarray, path: nesting.Path = ()) -> Port:
+    return Port(name, field, path, array.shape[1:], array.dtype.name)

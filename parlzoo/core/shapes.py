@@ -7,7 +7,8 @@ import paddle
 from paddle import Tensor, nn
 
 from parlzoo.common import Output, Tree, paddle_compat, tree
-from parlzoo.common.spaces import Spaces, policy_size
+from parlzoo.common.actions import policy_size
+from parlzoo.common.spaces import Spaces
 from parlzoo.core.model import Model, run_model
 from parlzoo.core.tensors import device_of, on_device, to_tensors
 from parlzoo.errors import ModelError, UserError, summarize

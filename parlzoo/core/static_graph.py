@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import paddle
@@ -13,18 +13,18 @@ from parlzoo.errors import ModelError, summarize
 
 
 class Compiled:
-    """Traces `function` once for each set of input shapes. It never falls back on eager mode.
+    """Traces `function` once for each set of input shapes and each `version()`. It never falls back on eager mode.
 
     The function is traced, not rewritten from its source: that works as well for a class from a
     notebook, and unrolls loops over time. Python may not branch on a tensor's value.
     """
 
-    def __init__(self, function: Callable[..., Tree]) -> None:
-        self._function = function
-        self._programs: dict[str, Callable[..., Tree]] = {}
+    def __init__(self, function: Callable[..., Tree], version: Callable[[], Hashable] = tuple) -> None:
+        self._function, self._version = function, version
+        self._programs: dict[Hashable, Callable[..., Tree]] = {}
 
     def __call__(self, *arguments: Tree) -> Tree:
-        key = repr(tree.apply(lambda tensor: str(tensor.shape), arguments))
+        key = (repr(tree.apply(lambda tensor: str(tensor.shape), arguments)), self._version())
         if key in self._programs:
             return self._programs[key](arguments)
         program = self._compile(tree.apply(lambda _: 0, arguments))

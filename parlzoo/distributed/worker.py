@@ -15,10 +15,12 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, Protocol
 
+import gymnasium
 import psutil
 
 from parlzoo.common import sources
@@ -148,14 +150,23 @@ class Worker:
 
 
 def with_registrations(factory: Callable[..., Any]) -> Callable[..., Any]:
-    """`factory`, for a fresh interpreter, which has not run the script that added to the registry."""
+    """`factory`, for a fresh interpreter, which has not run the script that added to our registry or Gymnasium's."""
     tables = [{k: sources.portable(v) if isinstance(v, str) else v for k, v in t.items()} for t in registry.TABLES]
-    return functools.partial(_register_and_call, tables, factory)
+    ids = []
+    for spec in gymnasium.registry.values():
+        with contextlib.suppress(Exception):  # an id that can't be sent need not be one that is used
+            ids.append(sources.pack(sources.portable_spec(spec)))
+    return functools.partial(_register_and_call, tables, ids, factory)
 
 
-def _register_and_call(tables: list[dict], factory: Callable[..., Any], *arguments: Any) -> Any:
+def _register_and_call(tables: list[dict], ids: list[bytes], factory: Callable[..., Any], *arguments: Any) -> Any:
     for table, entries in zip(registry.TABLES, tables, strict=True):
         table.update(entries)
+    warnings.filterwarnings("ignore", ".*Overriding environment")  # a package registers its ids again on import
+    for packed in ids:
+        with contextlib.suppress(Exception):
+            spec = pickle.loads(packed)
+            gymnasium.registry[spec.id] = spec
     return factory(*arguments)
 
 

@@ -3,11 +3,12 @@
 import sys
 from typing import Any
 
+from parlzoo.envs.padding import Pad
 from parlzoo.envs.spec import EnvSpec, make_env, seeds_for
 from parlzoo.envs.vec_env import Episode, Step, VecEnv
 
 _RENAMED = ["Blueprint", "Envs", "open_envs", "open_watched", "read_spaces"]
-__all__ = ["EnvSpec", "Episode", "Step", "VecEnv", "make_env", "seeds_for"]
+__all__ = ["EnvSpec", "Episode", "Pad", "Step", "VecEnv", "make_env", "seeds_for"]
 __all__ += _RENAMED
 
 

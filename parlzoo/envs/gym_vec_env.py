@@ -1,51 +1,58 @@
 """Gymnasium environments, stepped in turn, with every value checked before it can reach a model."""
 
 import contextlib
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from parlzoo.common import Tree, spaces, tree
+from parlzoo.common import Tree, masks, nesting, observations, tree
+from parlzoo.common.actions import to_env_action
+from parlzoo.common.moments import Moments, Statistics
+from parlzoo.common.spaces import Spaces
 from parlzoo.distributed import Heartbeat, Phase
+from parlzoo.envs import running_statistics, wrappers
 from parlzoo.envs.vec_env import Scorekeeper, Step, VecEnv, first_step
 from parlzoo.errors import TrainingError, UserError, summarize
 
 View = tuple[Tree, np.ndarray | None]  # an observation and its mask
 
 
-class GymVecEnv(VecEnv):
-    def __init__(self, make: Callable[[], gymnasium.Env], seeds: Sequence[int], heartbeat: Heartbeat) -> None:
-        self.num_envs, self._scorekeeper, self._heartbeat = len(seeds), Scorekeeper(len(seeds)), heartbeat
-        self._slots, self._envs = np.arange(len(seeds)), []
-        views: list[View] = []
-        for seed in seeds:
-            with heartbeat.during(Phase.STARTING), _blame("starting"):
-                self._envs.append(env := make())
-                observation, info = _unpack(env.reset(seed=int(seed)), 2, "reset", "observation, info")
-                if not views:
-                    masked = spaces.read_mask(env.action_space, observation, info) is not None
-                    self.spaces = spaces.Spaces(env.observation_space, env.action_space, masked)
-                views.append(self._view(observation, info))
-        self._opening: Step | None = first_step(self._slots, *_stack(views))
+class Outcome(NamedTuple):
+    """One slot's step."""
 
-    def send(self, slots: np.ndarray, actions: np.ndarray) -> None:
-        self._actions = actions
+    view: View  # of the next episode, if this one ended
+    final: View
+    true_reward: float
+    reward: float  # as its wrappers gave it
+    terminated: bool
+    truncated: bool
+
+
+class CheckedVecEnv(VecEnv):
+    """What the two adapters for Gymnasium share: reading spaces, observations and masks, and keeping score."""
+
+    def __init__(self, num_envs: int, heartbeat: Heartbeat) -> None:
+        self.num_envs, self._scorekeeper, self._heartbeat = num_envs, Scorekeeper(num_envs), heartbeat
+        self._slots, self._shared = np.arange(num_envs), dict[str, running_statistics.Shared]()
+        self._opening: Step | None = None
 
     def receive(self) -> Step:
         if self._opening is not None:
             opening, self._opening = self._opening, None
             return opening
-        with self._heartbeat.during(Phase.STEPPING), _blame("running"):
-            results = [self._step(env, action) for env, action in zip(self._envs, self._actions, strict=True)]
-        views, finals, *numbers = zip(*results, strict=True)
-        reward, terminated, truncated = map(np.array, numbers)
-        (observation, mask), ended = _stack(views), terminated | truncated
-        final_observation, final_mask = _stack(finals) if ended.any() else (None, None)
+        with self._heartbeat.during(Phase.STEPPING), blame("running"):
+            outcomes = self._advance()
+        slots = np.array(list(outcomes))
+        views, finals, *numbers = zip(*outcomes.values(), strict=True)
+        true_reward, reward, terminated, truncated = map(np.array, numbers)
+        (observation, mask), ended = stack(views), terminated | truncated
+        final_observation, final_mask = stack(finals) if ended.any() else (None, None)
         return Step(
-            slots=self._slots,
+            slots=slots,
             observation=observation,
             first=ended,
             action_mask=mask,
@@ -54,64 +61,137 @@ class GymVecEnv(VecEnv):
             terminated=terminated,
             truncated=truncated & ~terminated,
             final_observation=final_observation,
-            episodes=self._scorekeeper.count(self._slots, reward, ended),
+            episodes=self._scorekeeper.count(slots, true_reward, ended),
             final_mask=final_mask,
         )
 
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()
+    def statistics(self) -> Statistics:
+        return {name: shared.total for name, shared in self._shared.items()}
 
-    def _step(self, env: gymnasium.Env, action: np.ndarray) -> tuple[View, View, float, bool, bool]:
-        self._heartbeat.beat()
-        result = env.step(spaces.to_env_action(self.spaces.action, action))
-        fields = "observation, reward, terminated, truncated, info"
-        observation, reward, terminated, truncated, info = _unpack(result, 5, "step", fields)
-        reward = _read_reward(reward)
-        if not terminated and not truncated:
-            view = self._view(observation, info)
-            return view, view, reward, False, False
-        final_mask = self.spaces.zeros_inputs().action_mask
-        if final_mask is not None:
+    def exchange_statistics(self, joined: Statistics | None = None) -> Statistics:
+        added = {}
+        for name, shared in self._shared.items():
+            added[name], shared.added = shared.added, Moments()
+            shared.set((joined or {}).get(name, shared.total))
+        return added
+
+    def _advance(self) -> dict[int, Outcome]:
+        """Carry out the actions that were sent. Returns the outcomes of at least one slot."""
+        raise NotImplementedError
+
+    def _read_spaces(self, env: Any, space: gymnasium.Space, action_space: gymnasium.Space, *first: Any) -> None:
+        masked = masks.read_mask(action_space, *first) is not None
+        self.spaces = Spaces(observations.readable(space), action_space, masked)
+        self.notices = [
+            f"The {nesting.describe('observation', path)} is text, which a model can't read, so it is left out."
+            for path, entry in nesting.leaves(space)
+            if observations.is_text(entry)
+        ]
+        inner = (path for layer in running_statistics.chain(env) for path, _ in nesting.leaves(layer.observation_space))
+        if not masked and any(masks.MASK in path for path in inner):
+            problem = f"A wrapper hides the observation's {masks.MASK}, so the agent may take forbidden actions."
+            self.notices += [f"{problem} Remove the wrapper: nested observations need no flattening."]
+
+    def _view(self, observation: Any, info: dict) -> View:
+        mask = masks.read_mask(self.spaces.action, observation, info)
+        if (mask is not None) != self.spaces.masked:
+            raise UserError(f"The {masks.MASK} comes and goes. Give it at every reset and every step.")
+        return self._copy(observation), mask
+
+    def _final_view(self, observation: Any, info: dict) -> View:
+        mask = self.spaces.zeros_inputs().action_mask if self.spaces.masked else None
+        if mask is not None:
             with contextlib.suppress(UserError):  # the last step need not allow any action
-                given = spaces.read_mask(self.spaces.action, observation, info)
-                final_mask = final_mask if given is None else given
-        final = (self._copy(observation), final_mask)
-        view = self._view(*_unpack(env.reset(), 2, "reset", "observation, info"))
-        return view, final, reward, bool(terminated), bool(truncated)
+                given = masks.read_mask(self.spaces.action, observation, info)
+                mask = mask if given is None else given
+        return self._copy(observation), mask
 
     def _copy(self, observation: Any) -> Tree:
         # An environment may write its next observation into the same array.
-        return tree.apply(np.array, spaces.read_observation(self.spaces.observation, observation))
-
-    def _view(self, observation: Any, info: dict) -> View:
-        mask = spaces.read_mask(self.spaces.action, observation, info)
-        if (mask is not None) != self.spaces.masked:
-            raise UserError(f"The {spaces.MASK} comes and goes. Give it at every reset and every step.")
-        return self._copy(observation), mask
+        return tree.apply(np.array, observations.read_observation(self.spaces.observation, observation))
 
 
-def _stack(items: Sequence[Tree]) -> Tree:
+class GymVecEnv(CheckedVecEnv):
+    """One environment from `make` for each seed."""
+
+    def __init__(self, make: Callable[[], gymnasium.Env], seeds: Sequence[int], heartbeat: Heartbeat) -> None:
+        super().__init__(len(seeds), heartbeat)
+        self._envs: list[gymnasium.Env] = []
+        try:
+            self._opening = first_step(self._slots, *stack([self._start(make, int(seed)) for seed in seeds]))
+        except BaseException:
+            with contextlib.suppress(Exception):
+                self.close()
+            raise
+
+    def send(self, slots: np.ndarray, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def close(self) -> None:
+        while self._envs:
+            self._envs.pop().close()
+
+    def _start(self, make: Callable[[], gymnasium.Env], seed: int) -> View:
+        another = " If only one can be open at a time, set env.num_envs to 1." if self._envs else ""
+        with self._heartbeat.during(Phase.STARTING), blame("starting", another):
+            env = make()
+            if any(env.unwrapped is other.unwrapped for other in self._envs):
+                raise UserError(wrappers.SAME_OBJECT)
+            self._envs.append(env)
+            running_statistics.share(env, self._shared)
+            reset = inspect.signature(env.unwrapped.reset).parameters.values()
+            if not any(each.name == "seed" or each.kind == each.VAR_KEYWORD for each in reset):
+                raise UserError(f"reset() takes no seed, as in the old `gym`. {wrappers.FROM_GYM}")
+            observation, info = _unpack(env.reset(seed=seed), 2, "reset", "observation, info")
+            if len(self._envs) == 1:
+                self._read_spaces(env, env.observation_space, env.action_space, observation, info)
+            return self._view(observation, info)
+
+    def _advance(self) -> dict[int, Outcome]:
+        return dict(enumerate(self._step(*pair) for pair in zip(self._envs, self._actions, strict=True)))
+
+    def _step(self, env: gymnasium.Env, action: np.ndarray) -> Outcome:
+        self._heartbeat.beat()
+        result = env.step(to_env_action(self.spaces.action, action))
+        fields = "observation, reward, terminated, truncated, info"
+        observation, reward, terminated, truncated, info = _unpack(result, 5, "step", fields)
+        if not terminated and not truncated:
+            view = self._view(observation, info)
+            return Outcome(view, view, *read_rewards(reward, info), False, False)
+        final, rewards = self._final_view(observation, info), read_rewards(reward, info)
+        view = self._view(*_unpack(env.reset(), 2, "reset", "observation, info"))
+        return Outcome(view, final, *rewards, bool(terminated), bool(truncated))
+
+
+def stack(items: Sequence[Tree]) -> Tree:
     return tree.apply(lambda *leaves: np.array(leaves), *items)
 
 
 def _unpack(result: Any, size: int, method: str, fields: str) -> tuple:
     if not isinstance(result, tuple) or len(result) != size:
-        raise UserError(f"{method}() must return ({fields}), as in Gymnasium.")
+        raise UserError(
+            f"{method}() must return ({fields}), as in Gymnasium. Is it for the old `gym`? {wrappers.FROM_GYM}"
+        )
     return result
+
+
+def read_rewards(reward: Any, info: dict | None) -> tuple[float, float]:
+    """The true reward, and the one to learn from."""
+    true = _read_reward(reward)
+    return true, _read_reward(info[wrappers.LEARNING_REWARD]) if info and wrappers.LEARNING_REWARD in info else true
 
 
 def _read_reward(reward: Any) -> float:
     number = math.nan
     with contextlib.suppress(TypeError, ValueError):
         number = float(reward if isinstance(reward, float) else np.asarray(reward).item())
-    if not abs(number) <= float(spaces.LARGEST):
+    if not abs(number) <= float(observations.LARGEST):
         raise UserError(f"The reward is {reward!r}. Return one finite number, and no NaN.")
     return number
 
 
 @contextlib.contextmanager
-def _blame(doing: str) -> Iterator[None]:
+def blame(doing: str, advice: str = "") -> Iterator[None]:
     """What is wrong at the start is the user's input; what goes wrong later is a failed run."""
     try:
         yield
@@ -122,4 +202,4 @@ def _blame(doing: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if isinstance(error, SystemExit) and error.code == 143:  # the trainer's own answer to SIGTERM
             raise
-        raise TrainingError(f"the environment failed while {doing}. {summarize(error)}") from error
+        raise TrainingError(f"the environment failed while {doing}. {summarize(error)}{advice}") from error

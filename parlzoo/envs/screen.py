@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from PIL import Image
 
-from parlzoo.common.spaces import branches
+from parlzoo.common.actions import branches
 from parlzoo.distributed import Heartbeat
 from parlzoo.envs import EnvSpec, Step, VecEnv
 from parlzoo.envs.gym_vec_env import GymVecEnv
@@ -45,10 +45,11 @@ class Screen:
             config = env_spec.config.model_copy(
                 update={"kwargs": {**env_spec.config.kwargs, "render_mode": "rgb_array"}}
             )
+            self._env.close()  # first, as a simulator may allow one instance
             try:
-                plain, self._env = self._env, env_spec._replace(config=config).make()
-                plain.close()
+                self._env = env_spec._replace(config=config).make()
             except (UserError, TypeError):  # its factory takes no render_mode, but most read it only as they render
+                self._env = env_spec.make()
                 self._env.unwrapped.render_mode = "rgb_array"
         return self._env
 

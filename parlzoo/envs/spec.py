@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from parlzoo.common import sources
+from parlzoo.common.moments import Statistics
 from parlzoo.common.spaces import Spaces
 from parlzoo.config import EnvConfig, layer_from_pairs, registry, resolve
 from parlzoo.distributed import Heartbeat, Phase, Worker, wait
@@ -24,6 +25,7 @@ class EnvSpec(NamedTuple):
     factory: Any  # a source, a callable, or a Gymnasium id or spec; None if the name's own family makes it
     wrappers: tuple[sources.Source, ...] = ()
     step_limit: int | None = None  # a last resort, on top of the environment's own limit
+    training: bool = False  # whether its wrappers' running statistics move
 
     @classmethod
     def of(cls, config: EnvConfig, factory: Callable[..., Any] | None = None) -> "EnvSpec":
@@ -34,6 +36,11 @@ class EnvSpec(NamedTuple):
     @property
     def family(self) -> "Family":
         return registry.family(registry.DEFAULT_FAMILY) if self.factory else registry.claimant(self.config.name)
+
+    @property
+    def is_exclusive(self) -> bool:
+        """With one environment, a second is never opened beside it: a simulator may hold a port or a licence."""
+        return self.config.num_envs == 1 and not self.family.trusts(self)
 
     @property
     def time_limit(self) -> int | None:
@@ -60,9 +67,24 @@ class EnvSpec(NamedTuple):
         with contextlib.closing(self.open_watched([0], in_worker)) as envs:
             return envs.spaces
 
+    def ask_in_worker(self, question: Callable[["EnvSpec", Heartbeat], list]) -> list:
+        """`question(spec, heartbeat)`, under the time-outs."""
+        with contextlib.closing(Worker("The environment's worker", self.timeouts)) as worker:
+            worker.host(question, self)
+            wait([worker])
+            return worker.call("copy")
+
+    def with_statistics(self, statistics: Statistics, training: bool) -> "EnvSpec":
+        return self._replace(config=self.config.with_statistics(statistics), training=training)
+
 
 def make_env(config: EnvConfig | dict[str, Any] | str) -> gymnasium.Env:
-    """One Gymnasium environment, preprocessed as in training, with true rewards and full episodes."""
+    """One Gymnasium environment, preprocessed as in training, with true rewards and complete episodes.
+
+    Args:
+        config: A name as `--env` takes it, a dict like the config's `env` section, or a loaded policy's `env_config`.
+            The last also brings the statistics that wrappers such as `NormalizeObservation` gathered in training.
+    """
     if not isinstance(config, EnvConfig):
         values = {"name": config} if isinstance(config, str) else config
         config = resolve([layer_from_pairs("make_env", {"env": values, "actors.count": 0})]).env
@@ -76,11 +98,12 @@ def seeds_for(count: int, *key: int) -> list[int]:
 
 class _InWorker(VecEnv):
     def __init__(self, env_spec: EnvSpec, seeds: Sequence[int]) -> None:
-        self.num_envs, self._worker = len(seeds), Worker("The environment's worker", env_spec.timeouts)
+        self._worker = Worker("The environment's worker", env_spec.timeouts)
         try:
             self._worker.host(env_spec.open, seeds)
             wait([self._worker])
-            self.spaces = self._worker.call("__getattribute__", "spaces")
+            for name in ("spaces", "num_envs", "asynchronous", "own_size", "notices"):
+                setattr(self, name, self._worker.call("__getattribute__", name))
         except BaseException:
             self._worker.close(grace=0)
             raise
@@ -90,6 +113,9 @@ class _InWorker(VecEnv):
 
     def send(self, slots: np.ndarray, actions: np.ndarray) -> None:
         self._worker.call("send", slots, actions)
+
+    def statistics(self) -> Statistics:
+        return self._worker.call("statistics")
 
     def close(self) -> None:
         self._worker.close()

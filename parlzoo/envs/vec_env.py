@@ -1,11 +1,13 @@
 """The batched interface. A slot is one stream of episodes, and keeps its id for good."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from parlzoo.common import Inputs, Tree
+from parlzoo.common.moments import Statistics
 from parlzoo.common.spaces import Spaces
 
 
@@ -55,6 +57,8 @@ class VecEnv(ABC):
     spaces: Spaces
     num_envs: int
     asynchronous = False
+    own_size: int | None = None  # set if it has this many slots, however many were asked for
+    notices: Sequence[str] = ()  # what the user should hear once, before training
 
     @property
     def slot_count(self) -> int:
@@ -64,6 +68,14 @@ class VecEnv(ABC):
     @slot_count.setter
     def slot_count(self, count: int) -> None:
         self.num_envs = count
+
+    def statistics(self) -> Statistics:
+        """The running statistics of its wrappers, which all slots share."""
+        return {}
+
+    def exchange_statistics(self, joined: Statistics | None = None) -> Statistics:
+        """Returns what these slots have added to them since the last call. `joined` then takes their place."""
+        return {}
 
     @abstractmethod
     def receive(self) -> Step:

@@ -43,9 +43,7 @@ class ExportedAgent(BaseAgent):
     def step(self, inputs: Inputs, state: Tree) -> tuple[Output, Tree]:
         manifest, rows = self.manifest, len(inputs.first)
         feed = {port.name: _fit(port, leaf, rows) for port, leaf in zip(manifest.state, state, strict=True)}
-        for port in manifest.inputs:
-            value = getattr(inputs, port.field)
-            feed[port.name] = _fit(port, value if port.key is None else value.get(port.key), rows)
+        feed |= {port.name: _fit(port, port.read(inputs), rows) for port in manifest.inputs}
         policy, value, *leaves = self._run(feed, [port.name for port in manifest.outputs])
         return Output(policy, value), tuple(leaves)
 

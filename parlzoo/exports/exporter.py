@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import parlzoo
 from parlzoo import runs
 from parlzoo.common import Source, storage, tree
+from parlzoo.common.actions import policy_size
 from parlzoo.common.runtime import require_paddle
-from parlzoo.common.spaces import Spaces, policy_size
+from parlzoo.common.spaces import Spaces
 from parlzoo.config import EnvConfig
 from parlzoo.errors import ModelError, UserError
 from parlzoo.exports import metadata, onnx
@@ -64,6 +65,7 @@ def export_agent(
             action_meanings=metadata.action_meanings(env_config, spaces),
             env=env_config,
             preprocessing=metadata.preprocessing(env_config),
+            statistics=metadata.statistics(env_config),
             sha256={path.name: checksum(path) for path in sorted(draft.iterdir())},
         )
         write_manifest(draft, manifest)
@@ -115,18 +117,23 @@ def _write_model(folder: Path, files: dict[str, bytes], format: str) -> None:
 
 
 def _signature(model: "Model", spaces: Spaces, ports: list["Port"]) -> dict[str, Any]:
-    from parlzoo.core.ports import fresh_state, output_names
+    from parlzoo.core.ports import eager_step, fresh_state, output_names
 
-    described = [{**port._asdict(), "shape": [None, *port.shape]} for port in ports]
+    described = [{**port._asdict(), "shape": [None, *port.shape], "key": _key(port.path)} for port in ports]
     state = [port for port in described if port["field"] == "state"]
     for port, name, leaf in zip(state, output_names(ports)[2:], tree.leaves(fresh_state(model, 1)), strict=True):
         port.update(output=name, initial=(leaf.flat[0] if (leaf == leaf.flat[0]).all() else leaf[0]).tolist())
+    policy = eager_step(model, spaces.zeros_inputs(1), fresh_state(model, 1))[0].policy
     outputs = [
-        {"name": "policy", "shape": [None, policy_size(spaces.action)], "dtype": "float32"},
+        {"name": "policy", "shape": [None, policy_size(spaces.action)], "dtype": policy.dtype.name},
         {"name": "value", "shape": [None], "dtype": "float32"},
         *({**port, "name": port["output"]} for port in state),
     ]
     return {"inputs": [port for port in described if port["field"] != "state"], "state": state, "outputs": outputs}
+
+
+def _key(path: tuple) -> str | None:
+    return path[0] if len(path) == 1 and isinstance(path[0], str) else None
 
 
 def _versions(format: str) -> dict[str, str]:

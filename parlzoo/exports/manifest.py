@@ -1,5 +1,6 @@
 """`manifest.json`: all that a program needs to know to run an export. docs/export.md describes it."""
 
+import contextlib
 import hashlib
 import json
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from parlzoo.common import Inputs, nesting
+from parlzoo.common.moments import Moments
 from parlzoo.common.storage import read_versioned
 from parlzoo.config import EnvConfig
 from parlzoo.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 MODEL_FILES = ("model.json", "model.pdmodel", "model.pdiparams", "model.onnx")
 
@@ -26,6 +29,12 @@ class Array(BaseModel):
 class Input(Array):
     field: Literal["observation", "first", "previous_action", "previous_reward", "action_mask"]
     key: str | None = None  # the entry of a Dict observation
+    path: list[str | int] | None = None  # the keys and indices that lead to an entry, however it is nested
+
+    def read(self, inputs: Inputs) -> Any:
+        value = getattr(inputs, self.field)
+        with contextlib.suppress(LookupError, TypeError):
+            return nesting.at(value, tuple(self.path or ([] if self.key is None else [self.key])))
 
 
 class State(Array):
@@ -43,6 +52,12 @@ class Parity(BaseModel):
     differences: dict[str, float]  # the largest in each output
 
 
+class RunningStatistics(BaseModel):
+    count: float
+    mean: Any
+    var: Any
+
+
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     format: Literal["paddle", "onnx"]
@@ -54,8 +69,14 @@ class Manifest(BaseModel):
     action_meanings: list[str] | None
     env: EnvConfig | None
     preprocessing: dict[str, Any]
+    statistics: dict[str, RunningStatistics] = {}  # of the environment's wrappers
     parity: Parity | None = None
     sha256: dict[str, str]
+
+    @property
+    def env_config(self) -> EnvConfig | None:
+        moments = {key: Moments(s.count, np.array(s.mean), np.array(s.var)) for key, s in self.statistics.items()}
+        return self.env and self.env.with_statistics(moments)
 
 
 def is_export(folder: Path) -> bool:

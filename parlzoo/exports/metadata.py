@@ -3,7 +3,8 @@
 import logging
 from typing import Any
 
-from parlzoo.common.spaces import Spaces, branches
+from parlzoo.common.actions import branches
+from parlzoo.common.spaces import Spaces
 from parlzoo.config import EnvConfig, registry
 from parlzoo.envs import EnvSpec
 from parlzoo.errors import TrainingError, UserError
@@ -12,7 +13,13 @@ from parlzoo.errors import TrainingError, UserError
 def preprocessing(config: EnvConfig | None) -> dict[str, Any]:
     """What happens to an observation before it reaches the export."""
     own = registry.family_of(config.name).preprocessing(config) if config else {}
-    return {"normalization": "inside the export", "images": "channels first", **own}
+    outside = config and any(key.endswith("obs_rms") for key in config.statistics)
+    where = (
+        "by the environment's wrapper, with `statistics`; the rest inside the export"
+        if outside
+        else "inside the export"
+    )
+    return {"normalization": where, "images": "channels first", **own}
 
 
 def action_meanings(config: EnvConfig | None, spaces: Spaces) -> list[str] | None:
@@ -25,3 +32,8 @@ def action_meanings(config: EnvConfig | None, spaces: Spaces) -> list[str] | Non
     except (UserError, TrainingError):
         logging.getLogger("parlzoo").warning("%s did not start, so the manifest names no actions.", config.name)
         return None
+
+
+def statistics(config: EnvConfig | None) -> dict[str, Any]:
+    moments = config.statistics if config else {}
+    return {key: {"count": m.count, "mean": m.mean.tolist(), "var": m.var.tolist()} for key, m in moments.items()}

@@ -3,6 +3,7 @@
 import numpy as np
 
 from parlzoo.common import tree
+from parlzoo.common.actions import standard_range
 from parlzoo.core.model import Model
 from parlzoo.core.ports import eager_step, fresh_state, random_inputs
 from parlzoo.errors import ModelError, summarize
@@ -18,9 +19,9 @@ def check_parity(model: Model, exported: ExportedAgent) -> Parity:
     """Raises `ModelError` unless the two agree at each step of random episodes."""
     rng = np.random.default_rng(0)
     largest = {port.name: 0.0 for port in exported.manifest.outputs}
-    # The value is in reward units, and so is its rounding.
+    # Values and amounts are in the environment's units, and so is their rounding.
     scales = [x.item() for name, x in model.get_weights().items() if name.endswith("value_scale")]
-    units = {"value": max([1.0, *scales])}
+    units = {"value": max([1.0, *scales]), "policy": standard_range(exported.action_space)[1].max(initial=1)}
     for rows in BATCH_SIZES:
         state = fresh_state(model, rows)
         for _ in range(STEPS):

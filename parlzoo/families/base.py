@@ -11,13 +11,14 @@ import numpy as np
 
 from parlzoo.common import sources
 from parlzoo.common.markup import Row
+from parlzoo.common.moments import Statistics
 from parlzoo.common.spaces import Spaces
-from parlzoo.config import Config, EnvConfig, EnvName, Key, Kind, Layer, Values
+from parlzoo.config import Config, EnvConfig, Key, Kind, Layer, Values
 from parlzoo.config.defaults import defaults
-from parlzoo.distributed import Heartbeat, Phase, Worker, wait
+from parlzoo.distributed import Heartbeat, Phase
 from parlzoo.envs import EnvSpec, VecEnv, wrappers
-from parlzoo.envs.gym_vec_env import GymVecEnv
 from parlzoo.envs.screen import Screen, gym_meanings
+from parlzoo.envs.vector_adapter import FirstSlot, open_gymnasium
 from parlzoo.families.protocol import Protocol
 
 if TYPE_CHECKING:
@@ -36,6 +37,16 @@ class Section(NamedTuple):
     summary: Sequence[str] = ()  # lines for the terminal
 
 
+class Survey(NamedTuple):
+    """What only a running environment can tell."""
+
+    spaces: Spaces
+    settings: Values  # the values of `Family.surveyed_keys`
+    statistics: Statistics = {}  # noqa: RUF012  (of its wrappers; never changed)
+    own_size: int | None = None  # as in `VecEnv`
+    notices: Sequence[str] = ()
+
+
 class Family:
     """A new family writes `claims` and `create`, and gets an entry in `registry.FAMILIES`. The rest is optional.
 
@@ -50,9 +61,8 @@ class Family:
     run_files: tuple[str, ...] = ()  # patterns of the files that its protocol writes into a run
     protocol_keys: tuple[str, ...] = ()  # its columns in a report's protocol table
     protocol = Protocol
-    screen = Screen
     has_time_limit = False  # whether every episode is sure to end
-    by_path = False
+    normalizes_once = False  # whether Normalize layers keep what random play showed
     env_bytes = 2**11  # the least memory that one environment takes
 
     # Names
@@ -87,8 +97,8 @@ class Family:
 
     # Config
 
-    def defaults(self, algorithm: str, kind: Kind, env: EnvName) -> Values:
-        """The settings that the user's are laid over. `kind` comes from the environment's spaces."""
+    def defaults(self, algorithm: str, kind: Kind, env: Values) -> Values:
+        """The settings that the user's are laid over. `kind` comes from the spaces, and `env` is that section."""
         return defaults(algorithm, kind)
 
     def translate(self, layers: Sequence[Layer], kind: Kind, problems: list[str]) -> Sequence[Layer]:
@@ -120,19 +130,24 @@ class Family:
         return None
 
     def create(self, spec: EnvSpec) -> Any:
-        """One bare Gymnasium environment."""
+        """One bare Gymnasium environment, or a `VectorEnv`."""
         raise NotImplementedError
 
     def make(self, spec: EnvSpec) -> gymnasium.Env:
-        """One environment as training sees it."""
-        return wrappers.wrap(self.create(spec), spec)
+        """What `create` gives, wrapped as training sees it."""
+        env = wrappers.wrap(self.create(spec), spec)
+        return FirstSlot(env) if isinstance(env, gymnasium.vector.VectorEnv) else env
 
     def open(self, spec: EnvSpec, seeds: Sequence[int], heartbeat: Heartbeat | None) -> VecEnv:
         """One slot for each seed. `heartbeat` is None outside a worker."""
         if heartbeat is not None:  # a worker's global generators are ours, and some environments draw from them
             random.seed(seeds[0])
             np.random.seed(seeds[0])
-        return GymVecEnv(spec.make, seeds, heartbeat or Heartbeat())
+        return open_gymnasium(lambda: wrappers.wrap(self.create(spec), spec), seeds, heartbeat or Heartbeat())
+
+    def screen(self, spec: EnvSpec, seed: int) -> Screen:
+        """One environment with a picture of each step, for `play`."""
+        return Screen(spec, seed)
 
     def trusts(self, spec: EnvSpec) -> bool:
         """Whether it can't hang or crash, or watches itself, and so needs no worker around it."""
@@ -142,18 +157,14 @@ class Family:
         """Is entered around a whole run or check."""
         return contextlib.nullcontext()
 
-    def survey(self, spec: EnvSpec, config: Config, layers: Sequence[Layer]) -> tuple[Spaces, Values]:
-        """Start the environment once. Returns its spaces, and the values of `surveyed_keys`."""
-        return spec.read_spaces(in_worker=config.actors.count > 0), {}
+    def survey(self, spec: EnvSpec, config: Config, layers: Sequence[Layer]) -> Survey:
+        """Start the environment once, to learn what the config depends on."""
+        with contextlib.closing(spec.open_watched([0], in_worker=config.actors.count > 0)) as envs:
+            return Survey(envs.spaces, {}, envs.statistics(), envs.own_size, envs.notices)
 
     def action_meanings(self, spec: EnvSpec) -> list[str]:
         """A name for each logit, if the environment has them."""
-        if self.trusts(spec):
-            return []
-        with contextlib.closing(Worker("The environment's worker", spec.timeouts)) as worker:
-            worker.host(_ask_meanings, spec)
-            wait([worker])
-            return worker.call("copy")
+        return [] if self.trusts(spec) else spec.ask_in_worker(_ask_meanings)
 
     def preprocessing(self, config: EnvConfig) -> Values:
         """What the user of an export must do to an observation, for its manifest."""

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 import paddle
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Discrete
 from paddle import Tensor, nn
 
-from parlzoo.common import Inputs, Tree, spaces, tree
+from parlzoo.common import Inputs, Tree, actions, observations, tree
 from parlzoo.errors import ModelError
 from parlzoo.layers.distributions import one_hot
+from parlzoo.layers.heads import ActionRange
 from parlzoo.layers.init import orthogonal, zeros
 from parlzoo.layers.kernels import fits_lstm_scan, lstm_scan, project
 
@@ -47,6 +48,7 @@ class Core(nn.Layer):
             raise ModelError("A core must know the kind of action. Write previous_action=action_space.")
         self.input_size, self.hidden_size = input_size, hidden_size
         self.join_input, self.action_space, self.previous_reward = (join_input, previous_action, previous_reward)
+        self.action_range = ActionRange.of(previous_action)
         self.output_size = hidden_size + (input_size if join_input else 0)
         self.scan_size = input_size + _extra_size(previous_action, previous_reward)
 
@@ -66,11 +68,22 @@ class Core(nn.Layer):
     def _extras(self, inputs: Inputs) -> list[Tensor]:
         extras = []
         if self.action_space is not None:
-            extras.append(_encode_action(_given(inputs.previous_action, "previous_action"), self.action_space))
+            extras += self._encode_action(_given(inputs.previous_action, "previous_action"), self.action_space)
         if self.previous_reward:
             reward = _given(inputs.previous_reward, "previous_reward").unsqueeze(-1)
             extras.append(reward.sign() * (reward.abs() + 1).log())  # a reward of 1,000 must not swamp the gates
         return [extra * (1 - inputs.first.astype("float32").unsqueeze(-1)) for extra in extras]
+
+    def _encode_action(self, action: Tensor, space: Space) -> list[Tensor]:
+        """Each choice one-hot, and each amount as the environment received it, in the standard range."""
+        sizes, count = actions.branches(space), actions.amounts(space)
+        if not count:
+            return [one_hot(action.unsqueeze(-1) if isinstance(space, Discrete) else action, sizes)]
+        *choices, amount = paddle.split(action, [len(sizes), count], axis=-1) if sizes else [action]
+        low, high = (bound.clip(-observations.LARGEST, observations.LARGEST) for bound in actions.bounds(space))
+        amount = paddle.minimum(paddle.maximum(amount, _constant(low, amount)), _constant(high, amount))
+        amount = amount if self.action_range is None else self.action_range.to_standard(amount)
+        return [*(one_hot(choice.astype("int64"), sizes) for choice in choices), amount]
 
 
 class Cell(Core):
@@ -211,18 +224,19 @@ def _zeros(shape: Any, batch_size: int) -> Tree:
 
 
 def _extra_size(action_space: Space | None, previous_reward: bool) -> int:
-    action = 0 if action_space is None else sum(spaces.branches(action_space)) or spaces.width(action_space)
+    action = 0 if action_space is None else actions.output_size(action_space)
     return action + int(previous_reward)
+
+
+def _constant(values: np.ndarray, like: Tensor) -> Tensor:
+    """A traced constant is float32, so a float64 one is made of two."""
+    rough = values.astype(np.float32)
+    if "64" not in str(like.dtype):
+        return paddle.assign(rough)
+    return paddle.assign(rough).astype("float64") + paddle.assign((values - rough).astype(np.float32)).astype("float64")
 
 
 def _given(value: Tensor | None, name: str) -> Tensor:
     if value is None:
         raise ModelError(f"This model reads {name}, but the inputs have none. Pass it.")
     return value
-
-
-def _encode_action(action: Tensor, space: Space) -> Tensor:
-    if isinstance(space, Box):  # as the environment received it
-        low, high = (paddle.assign(np.nan_to_num(b.ravel().astype(np.float32))) for b in (space.low, space.high))
-        return paddle.minimum(paddle.maximum(action, low), high)
-    return one_hot(action.unsqueeze(-1) if isinstance(space, Discrete) else action, spaces.branches(space))

@@ -1,15 +1,14 @@
 """Log-probabilities and entropies of policies. Paddle's own Categorical gets `log_prob` wrong for logits."""
 
 import math
+from typing import Any
 
 import paddle
 from gymnasium import Space
 from paddle import Tensor
 from paddle.nn import functional
 
-from parlzoo.common import spaces
-
-MASKED_LOGIT = -1e9  # its probability is exactly 0; minus infinity would make the entropy NaN
+from parlzoo.common import actions
 
 
 class Categorical:
@@ -32,19 +31,52 @@ class Gaussian:
     """Independent normal variables, from their means and then their log standard deviations."""
 
     def __init__(self, policy: Tensor) -> None:
-        self.mean, self.log_std = paddle.split(policy, 2, axis=-1)
+        self.mean, log_std = paddle.split(policy, 2, axis=-1)
+        self.log_std = cast(log_std, "float32")
 
     def log_prob(self, action: Tensor) -> Tensor:
-        distance = (action - self.mean) * (-self.log_std).exp()
+        # Amounts far from zero are float64, but their difference need not be.
+        distance = cast(cast(action, self.mean.dtype) - self.mean, "float32") * (-self.log_std).exp()
         return -(0.5 * distance.square() + self.log_std + 0.5 * math.log(2 * math.pi)).sum(-1)
 
     def entropy(self) -> Tensor:
         return (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
 
 
-def distribution(policy: Tensor, action_space: Space) -> Categorical | Gaussian:
-    sizes = spaces.branches(action_space)
+class Mixed:
+    """Choices and amounts, all independent."""
+
+    def __init__(self, policy: Tensor, sizes: list[int]) -> None:
+        logits, gaussian = paddle.split(policy, [sum(sizes), -1], axis=-1)
+        self.choices, self.amounts = Categorical(cast(logits, "float32"), sizes), Gaussian(gaussian)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        choices, amounts = paddle.split(action, [len(self.choices.sizes), -1], axis=-1)
+        return self.choices.log_prob(choices.astype("int64")) + self.amounts.log_prob(amounts)
+
+    def entropy(self) -> Tensor:
+        return self.choices.entropy() + self.amounts.entropy()
+
+
+def distribution(policy: Tensor, action_space: Space) -> Categorical | Gaussian | Mixed:
+    """The distribution of actions under a policy.
+
+    Args:
+        policy: `[..., P]`, as in `Output.policy`.
+        action_space: The environment's.
+
+    Returns:
+        An object with `log_prob(action)` and `entropy()`, each `[...]`. `action` is laid out as in a `Minibatch`.
+    """
+    sizes = actions.branches(action_space)
+    if sizes and actions.amounts(action_space):
+        return Mixed(policy, sizes)
     return Categorical(policy, sizes) if sizes else Gaussian(policy)
+
+
+def cast(x: Tensor, dtype: Any) -> Tensor:
+    """Spares the op between float32 and float64 where there is nothing to do."""
+    return x if ("64" in str(x.dtype)) == ("64" in str(dtype)) else x.astype(dtype)
 
 
 def one_hot(action: Tensor, sizes: list[int]) -> Tensor:

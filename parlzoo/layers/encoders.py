@@ -2,28 +2,33 @@
 
 from typing import Any
 
+import numpy as np
 import paddle
 from gymnasium import Space
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from paddle import Tensor, nn
 
-from parlzoo.common import spaces
+from parlzoo.common import Tree, actions, observations
 from parlzoo.errors import ModelError
 from parlzoo.layers.init import conv, linear
 from parlzoo.layers.kernels import run_layers
-from parlzoo.layers.preprocess import Normalize, OneHot, Scale
+from parlzoo.layers.preprocess import ChannelsFirst, Normalize, OneHot, Scale, Symbols
+
+_MAX_SYMBOLS = 256
 
 
 def small(observation_space: Space, normalize: bool = True) -> nn.Sequential:
     """Two convolutions and 128 features: enough for many games at 42x42, and quick on a CPU."""
     layers, size = _convolutions("small", observation_space, [(16, 4, 2), (32, 4, 2)])
-    return _encoder(observation_space, normalize, [*layers, linear(size, 128), nn.LayerNorm(128), nn.ReLU()], 128)
+    return _encoder(
+        [*_front(observation_space, normalize), *layers, linear(size, 128), nn.LayerNorm(128), nn.ReLU()], 128
+    )
 
 
 def nature(observation_space: Space, normalize: bool = True) -> nn.Sequential:
     """Three convolutions and 512 features (Mnih et al., 2015)."""
     layers, size = _convolutions("nature", observation_space, [(32, 8, 4), (64, 4, 2), (64, 3, 1)])
-    return _encoder(observation_space, normalize, [*layers, linear(size, 512), nn.ReLU()], 512)
+    return _encoder([*_front(observation_space, normalize), *layers, linear(size, 512), nn.ReLU()], 512)
 
 
 def resnet(observation_space: Space, normalize: bool = True) -> nn.Sequential:
@@ -35,23 +40,36 @@ def resnet(observation_space: Space, normalize: bool = True) -> nn.Sequential:
         layers += [_Residual(outputs), _Residual(outputs)]
         channels, height, width = outputs, (height + 1) // 2, (width + 1) // 2
     layers += [nn.ReLU(), nn.Flatten(), linear(channels * height * width, 256), nn.ReLU()]
-    return _encoder(observation_space, normalize, layers, 256)
+    return _encoder([*_front(observation_space, normalize), *layers], 256)
+
+
+def grid(observation_space: Space, normalize: bool = True) -> nn.Sequential:
+    """One convolution and 64 features, for a small board such as MiniGrid's view. Whole numbers are symbols."""
+    channels, height, width = shape = _image_shape("grid", observation_space)
+    low, high = _symbol_range(observation_space)
+    front, padding = _front(observation_space, normalize, picture=True), int(min(height, width) < 5)
+    if 2 < high - low + 1 <= _MAX_SYMBOLS:
+        front, channels = [*front[:-1], Symbols(shape, int(low), int(high), 16)], 16
+    size = 32 * (height - 2 + 2 * padding) * (width - 2 + 2 * padding)
+    return _encoder(
+        [*front, conv(channels, 32, 3, 1, padding), nn.ReLU(), nn.Flatten(), linear(size, 64), nn.ReLU()], 64
+    )
 
 
 def mlp(observation_space: Space, normalize: bool = True) -> nn.Sequential:
-    """Two layers of 64 features, for vectors and Discrete observations."""
-    if isinstance(observation_space, Discrete):
-        layers, size = [], int(observation_space.n)
+    """Two layers of 64 features, for vectors, flags and choices."""
+    if isinstance(observation_space, Discrete | MultiDiscrete):
+        front, size = [OneHot(observation_space)], sum(actions.branches(observation_space))
     else:
-        layers, size = [_Flat(spaces.width(observation_space))], spaces.width(observation_space)
-    layers += [linear(size, 64), nn.ReLU(), linear(64, 64), nn.ReLU()]
-    return _encoder(observation_space, normalize, layers, 64)
+        size = observations.width(observation_space)
+        front = [*_front(observation_space, normalize, picture=False), _Flat(size)]
+    return _encoder([*front, linear(size, 64), nn.ReLU(), linear(64, 64), nn.ReLU()], 64)
 
 
 class DictEncoder(nn.Layer):
     """Gives each named entry of a Dict observation to its own encoder, and joins their features."""
 
-    def __init__(self, encoders: dict[str, nn.Layer]) -> None:
+    def __init__(self, encoders: dict[Any, nn.Layer]) -> None:
         super().__init__()
         self.entries = sorted(encoders)
         self.encoders = nn.LayerList([encoders[key] for key in self.entries])
@@ -60,7 +78,7 @@ class DictEncoder(nn.Layer):
     def output_size(self) -> int:
         return sum(encoder.output_size for encoder in self.encoders)
 
-    def forward(self, observation: dict[str, Tensor]) -> Tensor:
+    def forward(self, observation: Tree) -> Tensor:
         pairs = zip(self.entries, self.encoders, strict=True)
         return paddle.concat([run_layers(encoder, observation[key]) for key, encoder in pairs], axis=-1)
 
@@ -87,34 +105,52 @@ class _Residual(nn.Layer):
         return x + self.block(x)
 
 
-def _encoder(space: Space, normalize: bool, layers: list[nn.Layer], output_size: int) -> nn.Sequential:
-    if isinstance(space, Discrete):
-        front = OneHot(space)
-    else:
-        front = Normalize(space) if normalize else Scale(1 / 255 if space.dtype == "uint8" else 1.0)
-    encoder = nn.Sequential(front, *layers)
+class AsItStands(Box):
+    """An image space whose axes are taken for `[C, H, W]`, whatever their sizes suggest."""
+
+
+def _encoder(layers: list[nn.Layer], output_size: int) -> nn.Sequential:
+    encoder = nn.Sequential(*layers)
     encoder.output_size = output_size
     return encoder
 
 
-def _image_shape(name: str, space: Space) -> Any:
-    if len(space.shape or ()) != 3:
+def _front(space: Space, normalize: bool, picture: bool = True) -> list[nn.Layer]:
+    """Turns a picture channels first if it is not, and then scales."""
+    turning, layout = [], _layout(space)
+    if picture and layout and (layout.channels_last or layout.shape != space.shape):
+        turning, space = [ChannelsFirst(layout, space)], Box(0, 1, layout.shape, space.dtype or np.float32)
+    return [*turning, Normalize(space) if normalize else Scale(1 / 255 if space.dtype == "uint8" else 1.0)]
+
+
+def _layout(space: Any) -> observations.Layout | None:
+    as_it_stands = observations.Layout(space.shape, False) if len(space.shape or ()) == 3 else None
+    return as_it_stands if isinstance(space, AsItStands) else observations.layout(space) or as_it_stands
+
+
+def _symbol_range(space: Any) -> tuple[float, float]:
+    if isinstance(space, MultiDiscrete):
+        return space.start.min(), (space.start + space.nvec - 1).max()
+    is_whole = isinstance(space, Box) and np.issubdtype(space.dtype, np.integer)
+    return (float(space.low.min()), float(space.high.max())) if is_whole else (0, np.inf)
+
+
+def _image_shape(name: str, space: Space) -> tuple[int, int, int]:
+    if (layout := _layout(space)) is None:
         raise ModelError(
             f"The {name} encoder takes images [channels, height, width], but the observation has shape "
             f"{list(space.shape or ())}. Set model.encoder to mlp."
         )
-    return space.shape
+    return layout.shape
 
 
 def _convolutions(name: str, space: Space, plan: list[tuple[int, int, int]]) -> tuple[list[nn.Layer], int]:
     channels, height, width = _image_shape(name, space)
-    layers = []
+    is_grid, layers = min(height, width) < observations.SMALLEST_IMAGE, []
     for outputs, kernel, stride in plan:
         if min(height, width) < kernel:
-            raise ModelError(
-                f"Images of shape {space.shape} are too small for the {name} encoder. "
-                "Raise env.image_size, or choose another model.encoder."
-            )
+            fix = "Set model.encoder to grid." if is_grid else "Set model.encoder to small, or use larger images."
+            raise ModelError(f"Images of shape {space.shape} are too small for the {name} encoder. {fix}")
         layers += [conv(channels, outputs, kernel, stride), nn.ReLU()]
         channels, height, width = outputs, (height - kernel) // stride + 1, (width - kernel) // stride + 1
     return [*layers, nn.Flatten()], channels * height * width

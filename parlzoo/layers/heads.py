@@ -1,32 +1,78 @@
 """The last layer of a model."""
 
+from typing import ClassVar
+
+import numpy as np
 import paddle
 from gymnasium import Space
 from paddle import Tensor, nn
 
-from parlzoo.common import Output, spaces
-from parlzoo.layers.init import linear, zeros
+from parlzoo.common import Output, actions
+from parlzoo.layers.distributions import cast
+from parlzoo.layers.init import linear
+
+
+class ActionRange(nn.Layer):
+    """The offset and the scale that take [-1, 1], where a network works well, to the bounds of each amount."""
+
+    # Weights of checkpoint format 1 have none, and worked in the environment's units.
+    if_missing: ClassVar[dict[str, float]] = {"offset": 0.0, "scale": 1.0}
+
+    def __init__(self, action_space: Space) -> None:
+        super().__init__()
+        for name, values in zip(self.if_missing, actions.standard_range(action_space), strict=True):
+            self.register_buffer(name, paddle.to_tensor(values.astype(actions.float_type(action_space))))
+
+    @classmethod
+    def of(cls, action_space: Space | None) -> "ActionRange | None":
+        """None where there is nothing to map."""
+        offset, scale = (0, 1) if action_space is None else actions.standard_range(action_space)
+        return cls(action_space) if action_space is not None and (np.any(offset != 0) or np.any(scale != 1)) else None
+
+    def to_bounds(self, mean: Tensor, log_std: Tensor) -> tuple[Tensor, Tensor]:
+        dtype = self.scale.dtype
+        return cast(mean, dtype) * self.scale + self.offset, cast(log_std, dtype) + self.scale.log()
+
+    def to_standard(self, amount: Tensor) -> Tensor:
+        return cast((amount - self.offset) / self.scale, "float32")
 
 
 class ActorCritic(nn.Layer):
-    """Maps features `[..., input_size]` to a policy and a value.
+    """Maps features `[..., input_size]` to an `Output`: a policy `[..., P]` and a value `[...]`.
 
-    `value_scale` is the usual size of a return, which the trainer fits from random play. The value is
-    in reward units, while the weights behind it work near 1, whatever the environment pays.
+    Both are in the environment's units, while the weights behind them work near 1. Amounts are learnt in [-1, 1]
+    and mapped to their bounds. The value is multiplied by `value_scale`, the usual size of a return, which the
+    trainer fits from random play.
+
+    Args:
+        input_size: The number of features.
+        action_space: The environment's.
     """
 
     def __init__(self, input_size: int, action_space: Space) -> None:
         super().__init__()
-        self.input_size = input_size
-        logits = sum(spaces.branches(action_space))
+        self.input_size, self._logits = input_size, sum(actions.branches(action_space))
+        amounts = actions.amounts(action_space)
         # The small gain starts the policy near uniform.
-        self.policy = linear(input_size, logits or spaces.width(action_space), gain=0.01)
+        self.policy = linear(input_size, self._logits + amounts, gain=0.01)
         self.value = linear(input_size, 1, gain=1.0)
-        self.log_std = None if logits else self.create_parameter([spaces.width(action_space)], zeros())
+        self.log_std = self.create_parameter([amounts], _first_log_std(action_space)) if amounts else None
+        self.action_range = ActionRange.of(action_space)
         self.register_buffer("value_scale", paddle.ones([1]))
 
     def forward(self, features: Tensor) -> Output:
         policy = self.policy(features)
         if self.log_std is not None:
-            policy = paddle.concat([policy, paddle.zeros_like(policy) + self.log_std], axis=-1)
+            *logits, mean = (
+                paddle.split(policy, [self._logits, self.log_std.shape[0]], -1) if self._logits else [policy]
+            )
+            gaussian = (mean, paddle.zeros_like(mean) + self.log_std)
+            gaussian = gaussian if self.action_range is None else self.action_range.to_bounds(*gaussian)
+            policy = paddle.concat([*(cast(part, gaussian[0].dtype) for part in logits), *gaussian], axis=-1)
         return Output(policy, (self.value(features) * self.value_scale).squeeze(-1))
+
+
+def _first_log_std(action_space: Space) -> paddle.ParamAttr:
+    """A deviation of 0.5 between two bounds. With 1, a third of all draws is clipped, and the mean drifts outside."""
+    bounded = actions.is_bounded(action_space)
+    return paddle.ParamAttr(initializer=nn.initializer.Assign(np.log(np.where(bounded, 0.5, 1)).astype(np.float32)))

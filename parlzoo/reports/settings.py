@@ -14,14 +14,13 @@ Settings = dict[str, str]
 UNSET = "unset"
 _NO_EFFECT = ("seed", "device", "run.", "env.name", "env.timeout", "env.startup_", "actors.address", "actors.files")
 _to_text = functools.partial(json.dumps, ensure_ascii=False, sort_keys=True)
-_READ_ONLY_BY = {"algorithm.clip_range": "ppo", "algorithm.clip_rho": "impala", "algorithm.clip_pg_rho": "impala"}
 _SEQUENCE, _ROLLOUT = "algorithm.sequence_length", "algorithm.rollout_length"
 
 
 def settings_of(config: Config) -> Settings:
     values, algorithm = config.flat(depth=2), config.algorithm
     values |= {"model.source": config.model.source, _SEQUENCE: algorithm.length}
-    unread = [key for key, reader in _READ_ONLY_BY.items() if reader != algorithm.name and not algorithm.source]
+    unread = config.keys_of_other_algorithms()
     return {  # among kwargs, "10" is not 10
         key: value if isinstance(value, str) and ".kwargs." not in key else _to_text(value)
         for key, value in values.items()

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from parlzoo.common.moments import Statistics
 from parlzoo.common.runtime import using_threads
 from parlzoo.core import Batch
 from parlzoo.core.model import Weights
@@ -16,6 +17,7 @@ class Rollout(NamedTuple):
     batch: Batch | None  # None if it is in shared memory
     episodes: list[Episode]
     seconds: dict[str, float]
+    statistics: Statistics = {}  # noqa: RUF012  (what it added to the wrappers' running statistics; never changed)
 
 
 class Actor:
@@ -37,14 +39,16 @@ class Actor:
             self._envs, self._agent, algorithm.config.rollout_length, algorithm.state_stride
         )
 
-    def collect(self, weights: Weights | None = None) -> Rollout:
+    def collect(self, weights: Weights | None = None, statistics: Statistics | None = None) -> Rollout:
         """With shared memory, the weights come from there and the batch goes there."""
         weights, room = self._shared.read() if self._shared else (weights, None)
         assert weights is not None
         self._agent.set_weights(weights)
+        self._envs.exchange_statistics(statistics)
         with using_threads(self._threads):
             batch, episodes = self._collector.collect(room)
-        return Rollout(None if self._shared else batch, episodes, dict(self._collector.seconds))
+        added = self._envs.exchange_statistics()
+        return Rollout(None if self._shared else batch, episodes, dict(self._collector.seconds), added)
 
     def close(self) -> None:
         self._envs.close()

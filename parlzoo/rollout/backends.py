@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from parlzoo.common import tree
+from parlzoo.common.moments import Statistics
 from parlzoo.common.runtime import thread_count
 from parlzoo.core import Agent
 from parlzoo.core.model import Weights
@@ -41,9 +42,9 @@ class Backend(contextlib.ExitStack):
         """The weights as `ask` takes them, for any number of actors."""
         return weights
 
-    def ask(self, index: int, weights: Any) -> None:
+    def ask(self, index: int, weights: Any, statistics: Statistics) -> None:
         """Have an actor collect one rollout."""
-        self._workers[index].send("collect", weights)
+        self._workers[index].send("collect", weights, statistics)
 
     def wait(self) -> tuple[int, Rollout | WorkerDiedError]:
         """The next actor to answer or to die."""
@@ -68,11 +69,11 @@ class InProcess(Backend):
         self._actor = Actor(*self._specs, self._device, seeds, self._threads, None, None)
         self.callback(self._actor.close)
 
-    def ask(self, index: int, weights: Any) -> None:
-        self._weights = weights
+    def ask(self, index: int, weights: Any, statistics: Statistics) -> None:
+        self._request = (weights, statistics)
 
     def wait(self) -> tuple[int, Rollout]:
-        return 0, self._actor.collect(self._weights)
+        return 0, self._actor.collect(*self._request)
 
 
 class LocalProcesses(Backend):
@@ -88,9 +89,9 @@ class LocalProcesses(Backend):
         self._workers[index] = Worker(f"Actor {index}", *self._place, [self._shared[index].block])
         self._workers[index].host(Actor, *self._specs, self._device, seeds, self._threads, self._shared[index])
 
-    def ask(self, index: int, weights: Any) -> None:
+    def ask(self, index: int, weights: Any, statistics: Statistics) -> None:
         tree.put(self._shared[index].read()[0], ..., weights)
-        super().ask(index, None)
+        super().ask(index, None, statistics)
 
     def wait(self) -> tuple[int, Rollout | WorkerDiedError]:
         index, answer = super().wait()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from parlzoo.common import Inputs, Tree, spaces, tree
+from parlzoo.common import Inputs, Tree, actions, spaces, tree
 from parlzoo.common.base_agent import BaseAgent
 from parlzoo.core import Batch
 from parlzoo.envs import Episode, Step, VecEnv
@@ -18,8 +18,8 @@ def empty_batch(env_spaces: spaces.Spaces, state: Tree, steps: int, slots: int, 
     return Batch(
         inputs=env_spaces.zeros_inputs(steps + 1, slots),
         state=tree.apply(lambda leaf: np.zeros((steps // state_stride, slots, *leaf.shape[1:]), leaf.dtype), state),
-        action=spaces.zeros_action(env_spaces.action, shape),
-        policy=np.zeros((*shape, spaces.policy_size(env_spaces.action)), np.float32),
+        action=actions.zeros(env_spaces.action, shape),
+        policy=np.zeros((*shape, actions.policy_size(env_spaces.action)), actions.float_type(env_spaces.action)),
         value=np.zeros((steps + 1, slots), np.float32),
         reward=np.zeros(shape, np.float32),
         terminated=np.zeros(shape, bool),
@@ -41,7 +41,7 @@ class Collector:
         envs = self.envs
         while sum(len(slots) for slots, _ in self._waiting) < envs.num_envs:
             step = envs.receive()
-            self._waiting.append((step.slots, step.inputs(spaces.zeros_action(envs.spaces.action, step.slots.shape))))
+            self._waiting.append((step.slots, step.inputs(actions.zeros(envs.spaces.action, step.slots.shape))))
 
     def collect(self, batch: Batch | None = None) -> tuple[Batch, list[Episode]]:
         """The next rollout, written into `batch` if there is one, and the episodes that ended in it."""

@@ -3,12 +3,13 @@
 An actor collects only on request, so the queue to the learner holds at most one rollout from each.
 """
 
+import contextlib
 import logging
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from parlzoo.common import tree
+from parlzoo.common import moments, tree
 from parlzoo.core import Agent, Batch
 from parlzoo.envs import EnvSpec, Episode, seeds_for
 from parlzoo.errors import TrainingError
@@ -32,20 +33,34 @@ class ActorPool:
     """With `actors.count: 0` the one actor lives in this process. Where an actor lives changes none of its results."""
 
     def __init__(self, agent_spec: AgentSpec, env_spec: EnvSpec, agent: Agent) -> None:
-        self._config, self._agent = agent_spec.config, agent
-        self._count, actors = self._config.actors.count or 1, self._config.actors
-        self._backend = (BACKENDS[actors.backend] if actors.count else InProcess)(agent_spec, env_spec, agent)
+        self._agent_spec, self._env_spec, self._agent = agent_spec, env_spec, agent
+        self._config, self._count = agent_spec.config, agent_spec.config.actors.count or 1
+        self._stack, self._running = contextlib.ExitStack(), False
         self._ahead: Experience | None = None
         self._restarts, self._updates, self._warned = [0] * self._count, 0, False
         self._asked_at: dict[int, int] = {}  # for each busy actor, the update whose weights it has
         self._weights: Any = None  # the present ones, as they are handed out
 
     def start(self) -> None:
+        """Start the actors, unless they are running. The first batch does this too."""
+        if self._running:
+            return
+        backend = BACKENDS[self._config.actors.backend] if self._config.actors.count else InProcess
+        env_spec = self._env_spec.with_statistics(self._agent.env_statistics, training=True)
+        self._backend = self._stack.enter_context(contextlib.closing(backend(self._agent_spec, env_spec, self._agent)))
+        self._running = True
         for index in range(self._count):
             self._start(index)
 
+    def pause(self) -> None:
+        """Close every environment. The next batch opens them again, with new episodes."""
+        while self._asked_at and self._config.actors.count:  # a busy actor would be killed, and close nothing
+            del self._asked_at[self._wait()[0]]
+        self.close()
+
     def close(self) -> None:
-        self._backend.close()
+        self._running, self._asked_at = False, {}
+        self._stack.close()
 
     def peek(self) -> Experience:
         """What `next` will return."""
@@ -58,12 +73,14 @@ class ActorPool:
 
     def _gather(self) -> Experience:
         """One rollout for each actor. Off policy, they are the first to come, and their actors continue at once."""
+        self.start()
         self._weights = None
         self._ask_idle()
         parts: list[tuple[int, Rollout, int]] = []
         too_old: list[Episode] = []
         while len(parts) < self._count:
             index, rollout = self._wait()
+            self._agent.env_statistics = moments.joined(self._agent.env_statistics, rollout.statistics)
             lag = self._updates - self._asked_at.pop(index)
             if lag > self._config.actors.max_lag:
                 too_old += rollout.episodes  # they were played, so they count
@@ -80,7 +97,7 @@ class ActorPool:
             self._ask_idle()
         self._updates += 1
         _, rollouts, lags = zip(*sorted(parts, key=lambda part: part[0]), strict=True)
-        batches, episodes, times = zip(*rollouts, strict=True)
+        batches, episodes, times, _ = zip(*rollouts, strict=True)
         batch = batches[0] if len(batches) == 1 else tree.apply(lambda *columns: np.concatenate(columns, 1), *batches)
         seconds = {key: float(np.mean([each[key] for each in times])) for key in times[0]}
         return Experience(batch, too_old + [e for each in episodes for e in each], seconds, float(np.mean(lags)))
@@ -94,7 +111,7 @@ class ActorPool:
         if self._weights is None:
             self._weights = self._backend.publish(self._agent.get_weights())
         self._asked_at[index] = self._updates
-        self._backend.ask(index, self._weights)
+        self._backend.ask(index, self._weights, self._agent.env_statistics)
 
     def _start(self, index: int) -> None:
         # A resumed run and a restarted actor play new episodes.

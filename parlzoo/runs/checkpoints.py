@@ -91,7 +91,7 @@ def prune(run: Path, keep: int, best_step: int | None) -> None:
     for checkpoint in all_in(run)[: -keep or None]:
         if step_of(checkpoint) == best_step:
             continue
-        ours = {storage.RECORD, *(f"{part}.safetensors" for part in PARTS)}
+        ours = {storage.RECORD, *(f"{part}.safetensors" for part in storage.PARTS)}
         if {path.name for path in checkpoint.iterdir()} <= ours:
             # Renamed first, so that a crash never leaves half of one under a real name.
             checkpoint.rename(checkpoint.with_name(f".{checkpoint.name}.dropped{storage.PARTIAL}"))
@@ -103,6 +103,6 @@ def prune(run: Path, keep: int, best_step: int | None) -> None:
 
 def _verify(checkpoint: Path, parts: Sequence[str] = PARTS) -> dict[str, Any]:
     record = storage.read_record(checkpoint)
-    for part in parts:
+    for part in (*parts, *(part for part in storage.STATISTICS if part in record["sha256"])):
         storage.read_arrays(checkpoint, part)
     return record

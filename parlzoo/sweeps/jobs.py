@@ -1,5 +1,6 @@
 """Decides, before anything starts, which runs of a sweep are new, which resume, and which are done."""
 
+import contextlib
 import dataclasses
 from pathlib import Path
 from typing import NamedTuple
@@ -73,6 +74,10 @@ def _is_done(run: Run, layers: list[Layer]) -> bool:
         before, steps = resolve([saved]), resolve([saved, *layers]).steps
     except UserError:  # its own job will say what is wrong with it
         return False
+    checkpoint = next(reversed(checkpoints.all_in(run.path)), None)
+    with contextlib.suppress(storage.DamagedCheckpointError):
+        if checkpoint and storage.read_record(checkpoint)["format_version"] < storage.FORMAT_VERSION:
+            layers = [saved, *layers]  # an earlier release had other defaults, so only what is given is compared
     _reject_other_recipe(run, before, layers)
     # Not config.yaml's steps, which are raised before the run has done them.
     return run.finished and steps <= storage.read_record(checkpoints.all_in(run.path)[-1])["config"]["steps"]
@@ -80,10 +85,10 @@ def _is_done(run: Run, layers: list[Layer]) -> bool:
 
 def _reject_other_recipe(run: Run, before: Config, layers: list[Layer]) -> None:
     """Hold the run against a new one, so that a setting that is now left out shows too."""
-    surveyed = {k: v for k, v in before.flat(2).items() if v and k in registry.claimant(before.env.name).surveyed_keys}
-    layers = [*layers, layer_from_pairs("the environment", surveyed)]
+    keys = ("model.detect_layout", *registry.claimant(before.env.name).surveyed_keys)
+    surveyed = layer_from_pairs("the environment", {k: v for k, v in before.flat(2).items() if v and k in keys})
     # Which defaults apply is known only from a running environment, so any of them will do.
-    fresh = [resolve(layers, kind).flat() for kind in KINDS]
+    fresh = [resolve([surveyed, *layers], kind).flat() for kind in KINDS]
     for key, value in before.flat().items():
         if not key.startswith(_FREE) and all(each.get(key) != value for each in fresh):
             raise UserError(

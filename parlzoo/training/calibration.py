@@ -1,22 +1,25 @@
-"""Fits what a model declares about its environment, from random play: `Normalize` layers and the value's scale."""
+"""Fits what a model declares about its environment: `Normalize` layers and the value's scale."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import paddle
+from paddle import nn
 
-from parlzoo.common import Inputs, Output, Tree, spaces, tree
+from parlzoo.common import Inputs, Output, Tree, actions, moments, tree
 from parlzoo.common.base_agent import BaseAgent
+from parlzoo.common.moments import Moments, Statistics
 from parlzoo.core import Agent, Batch
 from parlzoo.core.model import run_model
 from parlzoo.core.tensors import on_device, to_tensors
-from parlzoo.envs import EnvSpec, seeds_for
+from parlzoo.envs import EnvSpec, VecEnv, seeds_for
 from parlzoo.layers import ActorCritic, Normalize
-from parlzoo.layers.distributions import MASKED_LOGIT
 from parlzoo.rollout.async_collector import collector_for
 
-_SLOTS, _STEPS, _ROLLOUTS = 8, 50, 16  # 6,400 steps in all
+_SLOTS, _STEPS, _TOTAL_STEPS = 8, 50, 6400
 _RANDOM_PLAY = 2  # keeps its seeds apart from training's
 
 
@@ -25,66 +28,36 @@ class RandomAgent(BaseAgent):
         return ()
 
     def step(self, inputs: Inputs, state: Tree) -> tuple[Output, Tree]:
-        policy = np.zeros((len(inputs.first), spaces.policy_size(self.action_space)), np.float32)
-        if inputs.action_mask is not None:
-            policy[~inputs.action_mask] = MASKED_LOGIT
+        policy = actions.random_policy(self.action_space, len(inputs.first), inputs.action_mask)
         return Output(policy, np.zeros(len(policy), np.float32)), state
 
 
-class _Moments:
-    """The mean and the variance of all that a layer has been given."""
-
-    def __init__(self) -> None:
-        self.count, self.mean, self.variance = 0, np.zeros(()), np.zeros(())
-
-    def __call__(self, layer: Normalize, arguments: tuple) -> None:
-        x = arguments[0].numpy().reshape(-1, *layer.shape)
-        mean = x.mean(0, dtype=np.float64)
-        variance = np.square(x - mean.astype(np.float32)).mean(0, dtype=np.float64)
-        self.count += len(x)
-        share, shift = len(x) / self.count, mean - self.mean
-        self.mean = self.mean + share * shift
-        self.variance = (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
-
-
-def play_at_random(
-    env_spec: EnvSpec, seeds: list[int], seed: int, steps: int, count: int, watch: bool
-) -> Iterator[Batch]:
-    """`count` rollouts of `steps` steps each."""
-    with contextlib.closing(env_spec.open_watched(seeds, watch)) as envs:
-        collector = collector_for(envs, RandomAgent(envs.spaces.action, seed), steps)
-        yield from (collector.collect()[0] for _ in range(count))
-
-
-@contextlib.contextmanager
-def fitting_normalizers(agent: Agent) -> Iterator[Callable[[Inputs], None]]:
-    """Gives a function for inputs `[T, B, ...]`. Afterwards each `Normalize` has the statistics of what reached it."""
-    model = agent.algorithm.model
-    normalizers = {layer: _Moments() for layer in model.sublayers() if isinstance(layer, Normalize)}
-
-    def show(inputs: Inputs) -> None:
-        if normalizers:
-            run_model(model, to_tensors(inputs), model.initial_state(inputs.first.shape[1]))
-
-    with contextlib.ExitStack() as stack, on_device(agent.algorithm.device), paddle.no_grad():
-        for layer, moments in normalizers.items():
-            stack.callback(layer.register_forward_pre_hook(moments).remove)
-        yield show
-        for layer, moments in normalizers.items():
-            if moments.count:
-                layer.fit(np.asarray(moments.mean), np.asarray(moments.variance))
+def play_at_random(envs: VecEnv, seed: int, steps: int) -> Iterator[Batch]:
+    """Rollouts of `steps` steps, for as long as they are asked for."""
+    collector = collector_for(envs, RandomAgent(envs.spaces.action, seed), steps)
+    return (collector.collect()[0] for _ in itertools.count())
 
 
 def calibrate(agent: Agent, env_spec: EnvSpec, seed: int, in_worker: bool) -> None:
-    algorithm, sublayers, outcomes = agent.algorithm, agent.algorithm.model.sublayers(), []
-    heads = [layer for layer in sublayers if isinstance(layer, ActorCritic) and algorithm.config.scale_values]
-    if not heads and not any(isinstance(layer, Normalize) for layer in sublayers):
+    """From random play. What came with the model's weights, or belongs to a frozen layer, is left as it is."""
+    algorithm, outcomes = agent.algorithm, []
+    names = [name for name, layer in _thawed(algorithm.model).items() if not layer.is_fitted]
+    heads = [layer for layer in algorithm.model.sublayers() if isinstance(layer, ActorCritic)]
+    heads = [head for head in heads if head.value_scale.item() == 1 and not head.value.weight.stop_gradient]
+    heads = heads if algorithm.config.scale_values else []
+    if not names and not heads and not agent.env_statistics:
         return
-    seeds = seeds_for(_SLOTS, _RANDOM_PLAY, seed)
-    with fitting_normalizers(agent) as show:
-        for batch in play_at_random(env_spec, seeds, seed, _STEPS, _ROLLOUTS, in_worker):
+    seeds, seen = seeds_for(1 if env_spec.is_exclusive else _SLOTS, _RANDOM_PLAY, seed), dict[str, Moments]()
+    with contextlib.closing(env_spec.open_watched(seeds, in_worker)) as envs:
+        count = -(-_TOTAL_STEPS // (_STEPS * envs.num_envs))
+        # A wrapper that normalises gives wild values at first, so those are passed over.
+        skipped = max(count // 8, 1) if agent.env_statistics else 0
+        for batch in itertools.islice(play_at_random(envs, seed, _STEPS), skipped, skipped + count):
             outcomes.append(batch.rewards_and_discounts(algorithm.config.gamma))
-            show(tree.take(batch.inputs, slice(_STEPS)))
+            seen = moments.joined(seen, measure(agent, names, tree.take(batch.inputs, slice(_STEPS))))
+        agent.env_statistics = envs.statistics()
+    fit(agent, seen)
+    agent.layer_statistics = {} if env_spec.family.normalizes_once else seen
     returns, discounts = (np.concatenate(part).astype(float) for part in zip(*outcomes, strict=True))
     for t in reversed(range(len(returns) - 1)):
         returns[t] += discounts[t] * returns[t + 1]
@@ -93,3 +66,57 @@ def calibrate(agent: Agent, env_spec: EnvSpec, seed: int, in_worker: bool) -> No
     with on_device(algorithm.device):
         for head in heads:
             head.value_scale.set_value(np.array([scale], np.float32))
+
+
+def keep_up(agent: Agent, batch: Batch) -> None:
+    """After an update: add its observations to the statistics of the layers that `calibrate` fitted."""
+    if agent.layer_statistics and (names := agent.layer_statistics.keys() & _thawed(agent.algorithm.model)):
+        seen = measure(agent, names, tree.take(batch.inputs, slice(-1)))
+        agent.layer_statistics = moments.joined(agent.layer_statistics, seen)
+        fit(agent, {name: agent.layer_statistics[name] for name in seen})
+
+
+def normalizers(model: nn.Layer) -> dict[str, Normalize]:
+    return {name: layer for name, layer in model.named_sublayers() if isinstance(layer, Normalize)}
+
+
+def fit(agent: Agent, statistics: Statistics) -> None:
+    with on_device(agent.algorithm.device):
+        for name, layer in normalizers(agent.algorithm.model).items():
+            if name in statistics:
+                layer.fit(np.asarray(statistics[name].mean), np.asarray(statistics[name].var))
+
+
+class _AllSeenError(Exception):
+    """Ends a forward pass that has nothing more to show."""
+
+
+def measure(agent: Agent, names: Iterable[str], inputs: Inputs) -> Statistics:
+    """The statistics of what reaches these `Normalize` layers from inputs `[T, B, ...]`."""
+    model, wanted, seen = agent.algorithm.model, set(names), dict[str, Moments]()
+    rows = dict.fromkeys(wanted, 0)
+
+    def note(name: str, layer: Normalize, arguments: tuple) -> None:
+        x = arguments[0].numpy().reshape(-1, *layer.shape)
+        seen[name], rows[name] = seen.get(name, Moments()) + Moments.of(x), rows[name] + len(x)
+        if min(rows.values()) >= inputs.first.size:
+            raise _AllSeenError
+
+    with contextlib.ExitStack() as stack, on_device(agent.algorithm.device), paddle.no_grad():
+        for name, layer in normalizers(model).items():
+            if name in wanted:
+                stack.callback(layer.register_forward_pre_hook(functools.partial(note, name)).remove)
+        with contextlib.suppress(_AllSeenError):
+            if wanted:
+                run_model(model, to_tensors(inputs), model.initial_state(inputs.first.shape[1]))
+    return seen
+
+
+def _thawed(model: nn.Layer) -> dict[str, Normalize]:
+    """The `Normalize` layers, without those whose next layer is frozen: it depends on the scale that it has."""
+    layers, found = list(model.named_sublayers()), dict[str, Normalize]()
+    for index, (name, layer) in enumerate(layers):
+        if isinstance(layer, Normalize):
+            following = (p for _, each in layers[index:] for p in each.parameters(include_sublayers=False))
+            found |= {} if getattr(next(following, None), "stop_gradient", False) else {name: layer}
+    return found

@@ -3,13 +3,16 @@
 import json
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from parlzoo.common import storage
 from parlzoo.common.spaces import Spaces
 from parlzoo.compat.parl_weights import read_parl_weights
 from parlzoo.config import Config
 from parlzoo.runs.checkpoints import find_checkpoint
+
+if TYPE_CHECKING:
+    from parlzoo.core import Agent
 
 # The weights can fit though these differ, so nothing else would reveal a forgotten one.
 _TASK = (("algorithm", "name"), ("env", "name"), ("env", "flicker"))
@@ -18,6 +21,17 @@ _TASK = (("algorithm", "name"), ("env", "name"), ("env", "flicker"))
 def read(source: Path) -> storage.Arrays:
     checkpoint = _checkpoint_of(source)
     return storage.read_arrays(checkpoint, "weights") if checkpoint else read_parl_weights(source)
+
+
+def apply(agent: "Agent", weights: storage.Arrays, source: Path, spaces: Spaces) -> None:
+    """Give the agent the weights, and the statistics of the wrappers under which they were trained."""
+    record, checkpoint = _record_of(source), _checkpoint_of(source)
+    if record and Spaces.from_json(record["spaces"]).action != spaces.action:  # each environment has its own bounds
+        weights = {name: array for name, array in weights.items() if ".action_range." not in name}
+        weights |= {name: array for name, array in agent.get_weights().items() if ".action_range." in name}
+    agent.set_weights(weights)
+    saved = storage.read_statistics(checkpoint, storage.ENV_STATISTICS) if checkpoint else {}
+    agent.env_statistics = {name: saved.get(name, own) for name, own in agent.env_statistics.items()}
 
 
 def what_differs(source: Path, config: Config) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from parlzoo.common import Source, sources, storage
+from parlzoo.common.nesting import dotted
 from parlzoo.common.runtime import require_paddle, thread_count
 from parlzoo.config import Config, Layer, layer_from_pairs, read_file, registry, resolve
 from parlzoo.envs import EnvSpec
@@ -109,6 +110,7 @@ class Request:
 
         agent_spec = AgentSpec.of(config, spaces, **self.objects)
         agent = agent_spec.build_agent(choose_device(config.device))
+        agent.env_statistics = env_spec.config.statistics
         trace_shapes(agent.algorithm.model, spaces)
         warn_of_noise(agent.algorithm.model)
         env_spec.family.check_model(config, agent.algorithm.model)
@@ -119,7 +121,7 @@ class Request:
             if warning := initial_weights.what_differs(source, config):
                 _log.warning("%s", warning)
             try:
-                agent.set_weights(weights)
+                initial_weights.apply(agent, weights, source, spaces)
             except ModelError as error:
                 fix = initial_weights.how_to_fit(source, config, spaces)
                 raise ModelError(f"{error}{fix}") from None
@@ -143,6 +145,7 @@ class Request:
     def _train(
         self, run: Run, agent_spec: "AgentSpec", env_spec: EnvSpec, agent: "Agent", callbacks: Sequence[Callback]
     ) -> None:
+        from parlzoo.core.built_in_model import encoder_names
         from parlzoo.rollout.pool import ActorPool
         from parlzoo.training.calibration import calibrate
         from parlzoo.training.trainer import Trainer
@@ -158,7 +161,8 @@ class Request:
             _log.warning("%s has already done %d steps. To train it further, raise --steps.", run.path, step)
             return
         with Interrupts() as interrupts, contextlib.closing(ActorPool(agent_spec, env_spec, agent)) as actors:
-            actors.start()
+            if not env_spec.is_exclusive and not agent.env_statistics:
+                actors.start()  # so that they boot during calibration
             if checkpoint:
                 _log.warning("Resuming from step %d. Episodes restart, with cleared memory.", step)
                 checkpoints.set_aside_after(run.path, step)
@@ -166,6 +170,7 @@ class Request:
                 progress.best_score, progress.best_step = checkpoints.best_intact(run.path)
             elif not self.init_from:
                 calibrate(agent, env_spec, config.seed, in_worker=config.actors.count > 0)
+            actors.start()
             if self.force and folder.exists(run):
                 actors.peek()  # the old run goes only once the new one has played
                 folder.clear(run)
@@ -175,6 +180,11 @@ class Request:
             _log.info(
                 "Curves: visualdl --logdir %s --host 127.0.0.1 --disable-telemetry", shlex.quote(str(run.path.parent))
             )
+            if not config.model.source:
+                names = encoder_names(agent_spec.spaces.observation, config.model)
+                _log.info(
+                    "Encoders: %s", ", ".join(f"{n} for {dotted(p) or 'the observation'}" for p, n in names.items())
+                )
             Trainer(run, agent_spec, env_spec, agent, progress, protocol, callbacks).train(actors, interrupts)
 
     def _layers(self) -> list[Layer]:
@@ -221,7 +231,7 @@ def _saved_config(run: Run) -> Layer:
     if (run.path / folder.CONFIG).is_file():
         return read_file(run.path / folder.CONFIG)
     if checkpoint := checkpoints.newest_intact(run.path):
-        return Layer(str(checkpoint), storage.read_record(checkpoint)["config"])
+        return Layer(str(checkpoint), {**storage.read_record(checkpoint)["config"], "versions": {}})
     raise UserError(f"There is no run to resume at {run.path}. Check --runs-dir and --run-id, or drop --resume.")
 
 

@@ -3,18 +3,20 @@
 import contextlib
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import psutil
-from gymnasium.spaces import Box, Dict
+from gymnasium import Space
 
-from parlzoo.common import sources, spaces, tree
-from parlzoo.config import Config, Kind, Layer, layer_from_pairs, registry, resolve
+from parlzoo.common import actions, masks, nesting, observations, sources, tree
+from parlzoo.common.spaces import Spaces
+from parlzoo.config import Config, Kind, Layer, layer_from_pairs, merge, registry, resolve
 from parlzoo.distributed.ray import check_settings
 from parlzoo.envs import EnvSpec
 from parlzoo.errors import ConfigError
+from parlzoo.families import Survey
 
 _GB = 2**30
 _ACTOR_BYTES = 200 * 2**20
@@ -25,23 +27,74 @@ _ACTIVATION_BYTES = {"small": 90, "nature": 70, "resnet": 400, "mlp": 12}  # for
 # What a checkpoint's weights, optimizer and curves depend on. Any other key may change when a run resumes.
 _FIXED = ("seed", "model", "env", "algorithm.name", "algorithm.optimizer")
 _FREE = ("env.num_envs", "env.timeout", "env.startup_timeout")
+_CORE_KEYS = ("hidden_size", "num_layers", "join_input", "previous_action", "previous_reward")
+_ENV = "the environment"
 _log = logging.getLogger("parlzoo")
 
 
-def plan(layers: Sequence[Layer], env: Callable[..., Any] | None = None) -> tuple[Config, EnvSpec, spaces.Spaces]:
+def plan(layers: Sequence[Layer], env: Callable[..., Any] | None = None) -> tuple[Config, EnvSpec, Spaces]:
     """Resolve the config. Its defaults depend on the environment's spaces, so one environment is started."""
     config = resolve(layers)
     check_settings(config)
-    env_spec = EnvSpec.of(config.env, env)
+    env_spec = EnvSpec.of(config.env, env)._replace(training=True)
     origin = ", ".join(dict.fromkeys(layer.origin for layer in layers if layer.values)) or "the defaults"
     reject_oversized(config, 0, env_spec, origin)
-    env_spaces, surveyed = env_spec.family.survey(env_spec, config, layers)
-    config = resolve([*layers, layer_from_pairs("the environment", surveyed)], _kind(env_spaces))
-    for remark in (remark for family in registry.families() for remark in family.remarks(layers, config)):
+    survey = env_spec.family.survey(env_spec, config, layers)
+    config = _resolve_for(survey, layers)
+    remarks = (remark for family in registry.families() for remark in family.remarks(layers, config))
+    for remark in (*survey.notices, *remarks, *_idle_keys(layers, config)):
         _log.warning("%s", remark)
-    zeros = tree.leaves(spaces.zeros_observation(env_spaces.observation, ()))
+    zeros = tree.leaves(observations.zeros(survey.spaces.observation, ()))
     reject_oversized(config, sum(leaf.nbytes for leaf in zeros), env_spec, origin)
-    return config, env_spec._replace(config=config.env), env_spaces
+    # A VectorEnv is one simulator, however many slots it has.
+    env_config = config.env.model_copy(update={"num_envs": config.env.num_envs // (survey.own_size or 1)})
+    return config, env_spec._replace(config=env_config.with_statistics(survey.statistics)), survey.spaces
+
+
+def _resolve_for(survey: Survey, layers: Sequence[Layer]) -> Config:
+    entries = [entry for path, entry in nesting.leaves(survey.spaces.observation) if masks.MASK not in path]
+    pictures = set(map(observations.picture_kind, entries))
+    kind: Kind = "vector" if actions.branches(survey.spaces.action) else "continuous"
+    kind = "image" if "image" in pictures else "grid" if "grid" in pictures else kind
+    # A stored config says it all, and one from an earlier release means what it meant then.
+    found: dict[str, Any] = (
+        {} if any(map(is_stored, layers)) or all(map(_reads_as_it_stands, entries)) else {"model.detect_layout": True}
+    )
+
+    def resolved() -> Config:
+        return resolve([layer_from_pairs(_ENV, found), *layers, layer_from_pairs(_ENV, survey.settings)], kind)
+
+    if (size := survey.own_size) is None:
+        return resolved()
+    found["env.num_envs"] = size * (resolved().actors.count or 1)
+    if (config := resolved()).env.num_envs != (needed := size * (config.actors.count or 1)):
+        raise ConfigError(
+            f"env.num_envs is {config.env.num_envs}, but each actor gets one VectorEnv of {size} from the factory, "
+            f"which makes {needed}. Remove env.num_envs, or change actors.count or the factory."
+        )
+    return config
+
+
+def _reads_as_it_stands(entry: Space) -> bool:
+    layout = observations.layout(entry)
+    return layout == (entry.shape, False) if observations.is_image(entry) else layout is None
+
+
+def is_stored(layer: Layer) -> bool:
+    """A run's own config spells out every key, so none of them says what the user wants."""
+    return "versions" in layer.values
+
+
+def _idle_keys(layers: Sequence[Layer], config: Config) -> Iterator[str]:
+    """A warning for each key that the user set and nothing reads."""
+    given, name = merge(*(layer.values for layer in layers if not is_stored(layer))), config.algorithm.name
+    idle = {key: f"{name}; it is {reader}'s" for key, reader in config.keys_of_other_algorithms().items()}
+    if config.model.core == "none" and not config.model.source:
+        idle |= {f"model.{key}": "a model with no core" for key in _CORE_KEYS}
+    for key, reason in idle.items():
+        section, inner = key.split(".")
+        if isinstance(given.get(section), dict) and inner in given[section]:
+            yield f"{key} has no effect on {reason}."
 
 
 def reject_oversized(config: Config, observation_bytes: int, env_spec: EnvSpec, origin: str) -> None:
@@ -89,13 +142,6 @@ def _differ(old: Any, new: Any) -> bool:
     if isinstance(old, list | dict) and tree.apply(lambda _: 0, old) == tree.apply(lambda _: 0, new):
         return any(map(_differ, tree.leaves(old), tree.leaves(new)))
     return bool(old != new)
-
-
-def _kind(env_spaces: spaces.Spaces) -> Kind:
-    space = env_spaces.observation
-    if any(map(spaces.is_image, space.values() if isinstance(space, Dict) else [space])):
-        return "image"
-    return "continuous" if isinstance(env_spaces.action, Box) else "vector"
 
 
 def _memory_limit() -> int:

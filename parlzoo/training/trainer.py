@@ -17,6 +17,7 @@ from parlzoo.families import Protocol
 from parlzoo.rollout.pool import ActorPool, Experience
 from parlzoo.runs import Run, checkpoints, folder
 from parlzoo.runs.metrics import MetricsLog
+from parlzoo.training import calibration
 from parlzoo.training.callbacks import Callback
 from parlzoo.training.interrupts import Interrupts
 from parlzoo.training.stats import Progress, Window, state_norms
@@ -96,6 +97,8 @@ class Trainer:
                 started = self._update(experience, started, waited=time.perf_counter() - asked)
             periodic = settings.eval_interval and self.step // settings.eval_interval > before // settings.eval_interval
             if settings.eval_episodes and (periodic or self.finished):
+                if self._env_spec.is_exclusive:
+                    actors.pause()
                 self._evaluate()
                 started = time.perf_counter()  # it is no part of the training time
             with interrupts.held():
@@ -120,6 +123,7 @@ class Trainer:
         if allowed:
             with using_threads(thread_count() - (self.config.actors.count if behind else 0)):
                 metrics = {f"train/{key}": value for key, value in self.agent.learn(experience.batch).items()}
+            calibration.keep_up(self.agent, experience.batch)
         now, steps = time.perf_counter(), experience.batch.reward.size
         # Counted here too, as a subclass's own `learn` may not.
         self.step = self.agent.algorithm.steps = self.step + steps
@@ -138,10 +142,11 @@ class Trainer:
     def _evaluate(self) -> None:
         # An agent of its own, so that evaluating changes no generator that training uses.
         config = self.config
-        player = type(self.agent)(self.agent.algorithm, seed=config.seed)
-        player.spaces = self._spaces
+        agent = type(self.agent)(self.agent.algorithm, seed=config.seed)
+        agent.spaces = self._spaces
+        env_spec = self._env_spec.with_statistics(self.agent.env_statistics, training=False)
         result = evaluate_policy(
-            player, self._env_spec, config.run.eval_episodes, config.seed, in_worker=config.actors.count > 0
+            agent, env_spec, config.run.eval_episodes, config.seed, in_worker=config.actors.count > 0
         )
         self._evaluation = {"eval/return": result.mean, "eval/return_std": result.std}
 

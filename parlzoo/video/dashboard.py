@@ -4,10 +4,10 @@ from collections import deque
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Discrete
 from PIL import Image, ImageDraw, ImageFont
 
-from parlzoo.common import Decision, Tree, spaces, tree
+from parlzoo.common import Decision, Tree, actions, nesting, observations, tree
 
 Area = tuple[int, int, int, int]  # left, top, width, height
 
@@ -27,7 +27,10 @@ class Dashboard:
     """Draws the steps of one episode in turn, and remembers the last few for its charts."""
 
     def __init__(self, action_space: Space, meanings: list[str] | None) -> None:
-        self._action_space, self._labels = action_space, meanings or _numbered(action_space)
+        self._action_space, self._labels = (
+            action_space,
+            [*(meanings or ()), *_numbered(action_space)[len(meanings or ()) :]],
+        )
         self._values: deque[float] = deque(maxlen=_HISTORY)
         self._memories: deque[np.ndarray] = deque(maxlen=_HISTORY)
         self._font, self._small = ImageFont.load_default(14), ImageFont.load_default(10)
@@ -51,10 +54,10 @@ class Dashboard:
         pen.text((area[0], area[1] - 20), text, _DIM, self._font)
 
     def _draw_policy(self, pen: ImageDraw.ImageDraw, decision: Decision) -> None:
-        discrete = bool(spaces.branches(self._action_space))
-        bars = (_choice_bars if discrete else _gaussian_bars)(self._action_space, decision)
+        choices = _choice_bars(self._action_space, decision)
+        bars = choices + _gaussian_bars(self._action_space, decision)
         # Of too many choices, those taken and then the likeliest; of too many dimensions, the first.
-        order = sorted(range(len(bars)), key=lambda i: (not bars[i][2], -bars[i][1]) if discrete else (False, i))
+        order = sorted(range(len(bars)), key=lambda i: (not bars[i][2], -bars[i][1] if i < len(choices) else i))
         shown = sorted(order[:_MAX_BARS])
         self._title(pen, POLICY, "Policy" + (f", {len(shown)} of {len(bars)}" if len(shown) < len(bars) else ""))
         left, top, width, height = POLICY
@@ -64,7 +67,7 @@ class Dashboard:
             (low, high, taken, number), y = bars[index], top + row * pitch
             pen.text((left, y + pitch // 2), self._labels[index][:13], _INK if taken else _DIM, font, anchor="lm")
             pen.rectangle((start, y + 1, start + span, y + pitch - 2), _WELL)
-            if high > 0 or not discrete:
+            if high > 0 or index >= len(choices):
                 pen.rectangle(
                     (start + low * span, y + 1, start + high * span, y + pitch - 2), _WARM if taken else _COOL
                 )
@@ -96,9 +99,7 @@ class Dashboard:
 
 def draw_observation(observation: Tree, space: Space) -> Image.Image:
     """A picture of what the agent sees, for an environment that has none of its own."""
-    entries = [("observation", space, observation)]
-    if isinstance(space, Dict):
-        entries = [(key, entry, observation[key]) for key, entry in space.items()]
+    entries = [(nesting.dotted(p) or "observation", s, nesting.at(observation, p)) for p, s in nesting.leaves(space)]
     picture, band = Image.new("RGB", PICTURE[2:], _PAPER), PICTURE[3] // min(len(entries), 8)
     for row, (name, entry_space, array) in enumerate(entries[:8]):
         ImageDraw.Draw(picture).text((0, row * band), str(name), _DIM, ImageFont.load_default(14))
@@ -107,7 +108,9 @@ def draw_observation(observation: Tree, space: Space) -> Image.Image:
 
 
 def _draw_entry(array: np.ndarray, space: Space) -> Image.Image:
-    if spaces.is_image(space):
+    if (layout := observations.layout(space)) and observations.picture_kind(space) == "image":
+        array = array[-1] if array.ndim == 4 else array  # the newest of a stack
+        array = observations.channels_first(array) if layout.channels_last or array.ndim == 2 else array
         pixels = array if array.dtype == np.uint8 else (array - array.min()) / (np.ptp(array) or 1) * 255
         # Three channels are taken for colours, and any other number for a stack whose last frame is the newest.
         return Image.fromarray((pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels[-1]).astype(np.uint8))
@@ -132,8 +135,8 @@ def _draw_entry(array: np.ndarray, space: Space) -> Image.Image:
 def _choice_bars(space: Space, decision: Decision) -> list[tuple[float, float, bool, str]]:
     """For each logit: where its bar starts and ends, from 0 to 1; whether it was taken; and its number."""
     bars = []
-    parts = np.split(decision.policy, np.cumsum(spaces.branches(space))[:-1])
-    for logits, taken in zip(parts, np.ravel(decision.action), strict=True):
+    parts = np.split(decision.policy, np.cumsum(actions.branches(space), dtype=int))[:-1]
+    for logits, taken in zip(parts, np.ravel(decision.action), strict=False):
         weights = np.exp(logits - logits.max())
         bars += [(0.0, p, index == taken, f"{p:.0%}") for index, p in enumerate(weights / weights.sum())]
     return bars
@@ -141,9 +144,9 @@ def _choice_bars(space: Space, decision: Decision) -> list[tuple[float, float, b
 
 def _gaussian_bars(space: Space, decision: Decision) -> list[tuple[float, float, bool, str]]:
     """For each dimension, its mean give or take one deviation, between the space's bounds."""
-    mean, log_std = np.split(decision.policy.astype(float), 2)
+    mean, log_std = np.split(decision.policy[sum(actions.branches(space)) :].astype(float), 2)
     std = np.exp(log_std)
-    low, high = (getattr(space, bound).ravel().astype(float) for bound in ("low", "high"))
+    low, high = actions.bounds(space)
     bounded = (high - low > 0) & (high - low < 1e6)
     low, high = np.where(bounded, low, -3), np.where(bounded, high, 3)
     starts, ends = (np.clip((mean + side * std - low) / (high - low), 0, 1) for side in (-1, 1))
@@ -151,12 +154,15 @@ def _gaussian_bars(space: Space, decision: Decision) -> list[tuple[float, float,
 
 
 def _numbered(space: Space) -> list[str]:
-    if isinstance(space, Discrete):
-        return [f"action {space.start + index}" for index in range(space.n)]
-    if isinstance(space, MultiDiscrete):
-        parts = enumerate(zip(space.start.ravel(), space.nvec.ravel(), strict=True))
-        return [f"part {part}: {start + index}" for part, (start, count) in parts for index in range(count)]
-    return [f"action[{index}]" for index in range(spaces.width(space))]
+    """A label for each logit, and then for each amount."""
+    logits, amounts = [], []
+    for path, part in nesting.leaves(space):
+        name, sizes = nesting.dotted(path), actions.branches(part)
+        amounts += [f"{name or 'action'}[{index}]" for index in range(actions.amounts(part))]
+        for number, (size, start) in enumerate(np.broadcast(sizes, np.ravel(getattr(part, "start", 0)))):
+            label = name or "action" if isinstance(part, Discrete) else f"{name or 'part'} {number}:"
+            logits += [f"{label} {start + index}" for index in range(size)]
+    return logits + amounts
 
 
 def _heat(values: np.ndarray) -> Image.Image:

@@ -5,12 +5,12 @@ import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from PIL import Image
 
 from parlzoo import runs
-from parlzoo.common import Decision, Source, Tree, spaces, storage, tree
+from parlzoo.common import Decision, Source, Tree, actions, storage, tree
 from parlzoo.envs import EnvSpec, seeds_for
 from parlzoo.envs.screen import Screen
 from parlzoo.errors import UserError
@@ -41,6 +41,7 @@ def play(
     max_steps: int | None = None,
     model: Source | None = None,
     env: Source | None = None,
+    set: dict[str, Any] | None = None,
 ) -> Recording:
     """Record an episode to `out`, a `.gif` or `.mp4` file. `model` and `env` replace the recorded ones.
 
@@ -54,7 +55,7 @@ def play(
     if not 1 <= max_steps <= MAX_STEPS or seed < 0:
         raise UserError(f"Ask for 1 to {MAX_STEPS:,} steps, and a seed of 0 or more.")
     policy = load(source, model=model, seed=seed)
-    screen = _open_screen(policy.env_spec(env), seed)
+    screen = _open_screen(policy.env_spec(env, set), seed)
     with contextlib.closing(screen.envs):
         episode = _Episode(policy, screen, greedy, max_steps)
         storage.make_room(wanted)
@@ -108,7 +109,7 @@ class _Episode:
     def moments(self) -> Iterator[tuple[Image.Image, Decision, Tree]]:
         """For each step: the episode's picture, the decision taken there, and the memory after it."""
         player, env_spaces, screen = self._policy.player, self._policy.spaces, self._screen
-        step, action = screen.envs.receive(), spaces.zeros_action(env_spaces.action, (1,))
+        step, action = screen.envs.receive(), actions.zeros(env_spaces.action, (1,))
         while not self.finished and self.steps < self._max_steps:
             decision = (player.predict if self._greedy else player.sample)(step.inputs(action), step.slots)
             picture = screen.picture() or draw_observation(tree.take(step.observation, 0), env_spaces.observation)

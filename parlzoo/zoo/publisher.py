@@ -103,7 +103,7 @@ def _open(source: Path, history: str) -> _Trained:
     for key in ("address", "files"):  # of a Ray cluster, which no reader of the card can reach
         record["config"]["actors"].pop(key, None)
     config = Config.model_validate(record["config"])
-    if config.model.source or config.algorithm.source or config.agent.source:
+    if config.model.source or config.algorithm.source or config.agent.source or config.env.wrappers:
         raise UserError(f"{source} used code of your own, which the zoo can't ship. Train with the built-in parts.")
     if not names.rom_of(config.env.name):
         raise UserError(f"{source} was trained on {config.env.name}, but the zoo holds Atari agents only.")

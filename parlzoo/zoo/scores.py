@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from parlzoo.common import spaces, storage, tree
-from parlzoo.common.base_agent import BaseAgent, choose
+from parlzoo.common import actions, storage, tree
+from parlzoo.common.actions import choose
+from parlzoo.common.base_agent import BaseAgent
 from parlzoo.config import Config, EnvConfig
-from parlzoo.envs import seeds_for
+from parlzoo.envs import EnvSpec, seeds_for
 from parlzoo.evaluation import EVALUATION_SEEDS
-from parlzoo.families.atari.vec_env import AtariVecEnv
 from parlzoo.policy import load
 from parlzoo.runs import folder
 from parlzoo.zoo.cards import Score
@@ -30,8 +30,8 @@ _log = logging.getLogger("parlzoo")
 
 class _Game:
     def __init__(self, env: EnvConfig, seed: int) -> None:
-        self.envs, self.rng = AtariVecEnv(env, seeds_for(1, EVALUATION_SEEDS, seed)), np.random.default_rng(seed)
-        self.action = spaces.zeros_action(self.envs.spaces.action, (1,))
+        self.envs, self.rng = EnvSpec.of(env).open(seeds_for(1, EVALUATION_SEEDS, seed)), np.random.default_rng(seed)
+        self.action = actions.zeros(self.envs.spaces.action, (1,))
 
 
 def play(agent: BaseAgent, env: EnvConfig, seeds: Sequence[int], wipe_memory: bool) -> Iterator[tuple[int, float]]:

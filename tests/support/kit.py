@@ -9,7 +9,7 @@ from paddle import nn
 import parlzoo
 from parlzoo import layers
 from parlzoo.algorithms import BY_NAME
-from parlzoo.common import spaces, tree
+from parlzoo.common import actions, tree
 from parlzoo.core.model import run_model
 from parlzoo.core.tensors import seeded, to_arrays, to_tensors
 from parlzoo.distributed import Heartbeat
@@ -49,7 +49,7 @@ class Noise(gymnasium.Env):
         observation = {"vector": vector, "word": word} if isinstance(self.observation_space, Dict) else vector
         if not self.masked:
             return observation, {}
-        self.mask = tuple(self.np_random.permutation(size) > 0 for size in spaces.branches(self.action_space))
+        self.mask = tuple(self.np_random.permutation(size) > 0 for size in actions.branches(self.action_space))
         return observation, {"action_mask": self.mask}
 
 

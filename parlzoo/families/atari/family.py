@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from parlzoo.config import Config, EnvConfig, EnvName, Key, Kind, Values, merge
+import gymnasium
+
+from parlzoo.config import Config, EnvConfig, Key, Kind, Values, merge
 from parlzoo.config.defaults import defaults
 from parlzoo.distributed import Heartbeat
-from parlzoo.envs import EnvSpec
-from parlzoo.families.atari import names, report, scores
+from parlzoo.envs import EnvSpec, VecEnv
+from parlzoo.envs.screen import Screen
+from parlzoo.families.atari import names, python_game, report, scores
+from parlzoo.families.atari.python_game import PythonGame, PythonGames
 from parlzoo.families.atari.screen import AtariScreen, atari_meanings
 from parlzoo.families.atari.vec_env import FRAME_SKIP, AtariEnv, AtariVecEnv, emulator_options
 from parlzoo.families.base import Family, Section
@@ -22,7 +26,7 @@ class Atari(Family):
     title, usage = "Atari games", "an Atari game"
     own_keys = ("sticky_actions", "image_size", "frame_stack", "flicker", "life_loss_ends_return")
     protocol_keys = ("frame_skip", *own_keys, *_KWARGS, "max_frames")
-    screen, has_time_limit, env_bytes = AtariScreen, True, 2**19
+    has_time_limit, normalizes_once, env_bytes = True, True, 2**19
 
     def claims(self, name: str) -> bool:
         return names.rom_of(name) is not None
@@ -36,30 +40,42 @@ class Atari(Family):
     def known_names(self) -> list[str]:
         return names.atari_games()
 
-    def defaults(self, algorithm: str, kind: Kind, env: EnvName) -> Values:
-        return merge(
-            defaults(algorithm, "image"), {"algorithm": {"scale_values": False}}
-        )  # rewards are clipped instead
+    def defaults(self, algorithm: str, kind: Kind, env: Values) -> Values:
+        encoder = {"encoder": "mlp"} if env.get("kwargs", {}).get("obs_type") == "ram" else {}
+        # Its rewards are clipped, and so need no scale.
+        return merge(defaults(algorithm, "image"), {"algorithm": {"scale_values": False}, "model": encoder})
 
     def conflicts(self, config: Config, given: Values) -> Iterator[tuple[Key, str]]:
-        if config.env.wrappers:
-            yield ("env", "wrappers"), "can't wrap Atari's C++ environment. Build the game in a FILE.py:FACTORY."
-        fix = "An Atari game takes full_action_space and use_fire_reset (true or false) and noop_max (0 to 1000)."
+        fix = (
+            "An Atari game takes full_action_space and use_fire_reset (true or false), noop_max, mode and "
+            "difficulty (0 to 1000), and obs_type (grayscale or ram)."
+        )
         for key, value in config.env.kwargs.items():
-            if key not in _KWARGS or not isinstance(value, int) or not 0 <= value <= 1000:
+            is_number = key in (*_KWARGS, "mode", "difficulty") and isinstance(value, int) and 0 <= value <= 1000
+            if not is_number and not (key == "obs_type" and value in ("grayscale", "ram")):
                 yield ("env", "kwargs", key), f"is {repr(value)[:60]}, which is not usable. {fix}"
 
-    def make(self, spec: EnvSpec) -> AtariEnv:
-        return AtariEnv(spec.config)
+    def create(self, spec: EnvSpec) -> PythonGame:
+        return PythonGame(spec.config)
 
-    def open(self, spec: EnvSpec, seeds: Sequence[int], heartbeat: Heartbeat | None) -> AtariVecEnv:
-        return AtariVecEnv(spec.config, seeds)
+    def make(self, spec: EnvSpec) -> gymnasium.Env:
+        return super().make(spec) if python_game.is_needed(spec.config) else AtariEnv(spec.config)
+
+    def open(self, spec: EnvSpec, seeds: Sequence[int], heartbeat: Heartbeat | None) -> VecEnv:
+        if not python_game.is_needed(spec.config):
+            return AtariVecEnv(spec.config, seeds)
+        games = PythonGames(spec.make, seeds, heartbeat or Heartbeat())
+        games.life_loss_ends_return = spec.config.life_loss_ends_return
+        return games
+
+    def screen(self, spec: EnvSpec, seed: int) -> Screen:
+        return (Screen if python_game.is_needed(spec.config) else AtariScreen)(spec, seed)
 
     def trusts(self, spec: EnvSpec) -> bool:
-        return True
+        return not spec.wrappers
 
     def action_meanings(self, spec: EnvSpec) -> list[str]:
-        return atari_meanings(spec.config)
+        return super().action_meanings(spec) if spec.wrappers else atari_meanings(spec.config)
 
     def preprocessing(self, config: EnvConfig) -> Values:
         return {"atari": emulator_options(config)}

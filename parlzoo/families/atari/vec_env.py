@@ -8,8 +8,9 @@ import numpy as np
 from ale_py import ALEInterface, LoggerMode
 from ale_py.vector_env import AtariVectorEnv
 
+from parlzoo.common.actions import policy_size
 from parlzoo.common.runtime import thread_count
-from parlzoo.common.spaces import Spaces, policy_size
+from parlzoo.common.spaces import Spaces
 from parlzoo.config import EnvConfig
 from parlzoo.envs.vec_env import Scorekeeper, Step, VecEnv, first_step
 from parlzoo.errors import UserError
@@ -29,7 +30,7 @@ def emulator_options(config: EnvConfig) -> dict[str, Any]:
         "stack_num": config.frame_stack,
         "frameskip": FRAME_SKIP,
         "repeat_action_probability": config.sticky_actions,
-        "max_num_frames_per_episode": min(FRAME_SKIP * (config.max_episode_steps or MAX_FRAMES), MAX_FRAMES),
+        "max_num_frames_per_episode": min(FRAME_SKIP * (config.max_episode_steps or 0) or MAX_FRAMES, 2**31 - 1),
         # The default mode inserts a step whose action is ignored.
         "autoreset_mode": "SameStep",
         # Scores must be true. The emulator's own life handling restarts the whole game, so it stays off too.

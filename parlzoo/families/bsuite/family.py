@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import gymnasium
 
-from parlzoo.config import Config, EnvName, Kind, Values, merge
+from parlzoo.config import Config, Kind, Values, merge
 from parlzoo.config.defaults import defaults
 from parlzoo.distributed import Heartbeat
 from parlzoo.envs import EnvSpec, wrappers
@@ -46,11 +46,11 @@ class Bsuite(Family):
     def expand(self, name: str) -> list[str]:
         return ids.expand(name)
 
-    def defaults(self, algorithm: str, kind: Kind, env: EnvName) -> Values:
+    def defaults(self, algorithm: str, kind: Kind, env: Values) -> Values:
         """A rollout is one whole episode, so that the gradient reaches from its last step to its first."""
-        length = ids.longest_episode(env.name)
+        length = ids.longest_episode(env["name"])
         # The episodes end the run. `steps` only caps it, with room for those that are left unfinished.
-        steps = 2 * length * ids.episodes(env.name)
+        steps = 2 * length * ids.episodes(env["name"])
         own = {"steps": steps, "algorithm": {"rollout_length": length if length <= _LONGEST_ROLLOUT else 32}}
         return merge(defaults(algorithm, "vector"), _SHARED, _RECIPES.get(algorithm, {}), own)
 

@@ -8,13 +8,12 @@ from pathlib import Path
 import gymnasium
 from gymnasium.wrappers import TimeLimit
 
-from parlzoo.common.spaces import Spaces
 from parlzoo.config import Config, Key, Kind, Layer, Values, merge
 from parlzoo.config.resolver import check_layer
 from parlzoo.distributed import Heartbeat
 from parlzoo.envs import EnvSpec
 from parlzoo.errors import UserError
-from parlzoo.families.base import Family
+from parlzoo.families.base import Family, Survey
 from parlzoo.families.unity import names
 from parlzoo.families.unity.builds import find_program
 from parlzoo.families.unity.connection import one_play, open_scene
@@ -27,7 +26,7 @@ _log = logging.getLogger("parlzoo")
 
 
 class Unity(Family):
-    usage, packages, surveyed_keys, by_path = "unity/PATH", ("mlagents-envs",), ("env.kwargs.behavior",), True
+    usage, packages, surveyed_keys = "unity/PATH", ("mlagents-envs",), ("env.kwargs.behavior",)
 
     def claims(self, name: str) -> bool:
         return names.is_unity(name)
@@ -86,10 +85,10 @@ class Unity(Family):
     def session(self) -> contextlib.AbstractContextManager:
         return one_play()
 
-    def survey(self, spec: EnvSpec, config: Config, layers: Sequence[Layer]) -> tuple[Spaces, Values]:
+    def survey(self, spec: EnvSpec, config: Config, layers: Sequence[Layer]) -> Survey:
         """A trainer file's settings depend on the behaviour that is trained."""
         preferred = [name for layer in filter(is_trainer_file, layers) for name in TrainerFile(layer).behaviors]
         with contextlib.closing(open_scene(config.env, config.seed % 2**31, preferred=preferred)) as scene:
             if scene.others:
                 _log.warning("Training %s. The agents of %s get idle actions.", scene.behavior, ", ".join(scene.others))
-            return scene.spaces, {"env.kwargs.behavior": scene.behavior}
+            return Survey(scene.spaces, {"env.kwargs.behavior": scene.behavior})

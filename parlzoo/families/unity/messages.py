@@ -21,7 +21,7 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 from mlagents_envs.side_channel.side_channel_manager import SideChannelManager
 from PIL import Image
 
-from parlzoo.common import Tree, spaces
+from parlzoo.common import Tree, observations, spaces
 from parlzoo.errors import UserError
 from parlzoo.families.unity.options import UnityOptions
 from parlzoo.families.unity.vec_env import Report
@@ -109,7 +109,7 @@ class Behavior:
 
     def report(self, agent: Any) -> Report:
         reward = agent.reward + agent.group_reward
-        if not abs(reward) <= float(spaces.LARGEST):
+        if not abs(reward) <= float(observations.LARGEST):
             raise UserError(f"An agent of {self.name} has a reward of {reward}. Give finite rewards, and no NaN.")
         mask = self._mask(agent) if self._branches else None
         if mask is not None and not np.logical_or.reduceat(mask, self._starts[:-1]).all():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import numpy as np
 
-from parlzoo.common import spaces
+from parlzoo.common import masks
 from parlzoo.config import EnvConfig
 from parlzoo.errors import TrainingError, UserError
 from parlzoo.families.unity.connection import open_scene
@@ -70,4 +70,4 @@ class UnityEnv(gymnasium.Env):
 
 
 def _info(report: Report) -> dict[str, Any]:
-    return {} if report.mask is None else {spaces.MASK: report.mask}
+    return {} if report.mask is None else {masks.MASK: report.mask}

@@ -67,7 +67,7 @@ def test_a_state_that_is_always_cleared_is_found(no_export):
 def test_a_model_that_trains_but_does_not_export_is_found():
     report = check(models.FixedBatchSize, "CueRecall", set=IN_PROCESS)
     assert [finding.name for finding in report.findings] == ["export"], str(report)
-    assert report.results[-1] == ("onnx", "skipped", "Mend `export` first.")
+    assert report.results[-1] == ("onnx", "skipped", "Fix `export` first.")
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_the_command_exits_2_on_a_finding(cli):
     result = cli("check", "--model", f"{models.__file__}:DropoutOn", "--env", "CueRecall")
     assert result.status == 2
     assert re.search(r"FAILED +repeatable", result.out)
-    assert re.search(r"skipped +stepping +Mend `repeatable` first", result.out)
+    assert re.search(r"skipped +stepping +Fix `repeatable` first", result.out)
 
 
 def test_a_model_that_is_not_there_is_an_error_and_not_a_finding():

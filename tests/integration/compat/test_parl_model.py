@@ -73,7 +73,7 @@ def test_sublayers_called_policy_and_value_are_not_mistaken_for_the_methods():
         build(Plain)
 
 
-def test_logits_for_continuous_actions_are_refused():
+def test_logits_for_continuous_actions_are_rejected():
     with pytest.raises(parlzoo.ModelError, match=r"Shared.policy must return \(mean, std\)"):
         trace_shapes(build(Shared, CONTINUOUS), CONTINUOUS)
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from parlzoo.config import layer_from_pairs, resolve
 from parlzoo.distributed.ray import files
 from parlzoo.envs import Episode
 from parlzoo.rollout.actor import Rollout
+from parlzoo.rollout.backends import BACKENDS
 from parlzoo.rollout.pool import ActorPool
 from parlzoo.training.launcher import Request
 
@@ -53,7 +55,7 @@ def test_on_ray(tmp_path, scenario):
         ({"actors.backend": "ray", "actors.count": 1, "actors.address": "head"}, "HOST:PORT"),
     ],
 )
-def test_settings_that_cannot_work_are_refused(cli, settings, message):
+def test_settings_that_cannot_work_are_rejected(cli, settings, message):
     result = cli(*tiny_runs.flags(settings), "--dry-run")
     assert result.status == 2 and message in result.err
 
@@ -80,7 +82,7 @@ def test_a_node_without_the_files_works_from_copies(tmp_path, monkeypatch):
     assert sources.load(config.env.name)() == (3, "#.#")
 
 
-def test_too_many_bytes_are_refused_unread(tmp_path):
+def test_too_many_bytes_are_rejected_unread(tmp_path):
     with (tmp_path / "huge").open("wb") as file:
         file.truncate(files.MAX_BYTES + 1)
     with pytest.raises(UserError, match=r"100 MB .*huge"):
@@ -100,8 +102,8 @@ def test_a_rollout_past_the_greatest_lag_is_dropped_and_weights_go_out_once_a_ve
         index = next(answers)
         return index, Rollout(np.full((1, 1), index), [Episode(index, 1.0, 1)], {})
 
-    monkeypatch.setattr(pool._backend, "wait", answer)
-    monkeypatch.setattr(pool._backend, "ask", lambda index, weights: None)
+    backend = SimpleNamespace(wait=answer, **dict.fromkeys(("start", "ask", "publish", "close"), lambda *_: True))
+    monkeypatch.setitem(BACKENDS, "local", lambda *_: backend)
     monkeypatch.setattr(agent, "get_weights", lambda: versions.append(1) or {})
     with contextlib.closing(pool):
         experiences = [pool.next() for _ in range(8)]

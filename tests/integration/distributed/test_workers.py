@@ -74,7 +74,7 @@ def test_what_cannot_be_sent_is_explained():
 
 HANGS_IN_C = """
 import ctypes, pathlib
-from parlzoo.workers import Worker, wait
+from parlzoo.distributed import Worker, wait
 
 def hang(heartbeat):
     pathlib.Path("hanging").touch()

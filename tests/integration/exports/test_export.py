@@ -322,7 +322,7 @@ def test_paddle2onnx_is_kept_from_running_pip(tmp_path, monkeypatch):
         ("manifest.json", lambda data: data.replace(b'"format_version": 1', b'"format_version": 2'), "Upgrade"),
     ],
 )
-def test_a_damaged_or_newer_export_is_refused(file, change, message, cli, copied):
+def test_a_damaged_or_newer_export_is_rejected(file, change, message, cli, copied):
     (copied / file).write_bytes(change((copied / file).read_bytes()))
     result = cli("eval", copied)
     assert result.status == 2 and message in result.err

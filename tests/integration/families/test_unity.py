@@ -100,7 +100,7 @@ def test_a_built_player_gives_images_vectors_masks_and_cut_episodes(tmp_path):
 
 
 def test_the_editor_is_played_once_for_a_whole_run(tmp_path, monkeypatch):
-    monkeypatch.setattr("parlzoo.training.calibration._ROLLOUTS", 1)
+    monkeypatch.setattr("parlzoo.training.calibration._TOTAL_STEPS", 400)
     addresses = []
 
     class Watch(parlzoo.Callback):
@@ -189,7 +189,7 @@ def test_a_behaviour_is_chosen_with_or_without_its_team(tmp_path, behavior, play
         (["--protocol", "0.15.0"], {}, "speaks version '0.15.0'"),
     ],
 )
-def test_a_scene_that_cant_be_trained_is_refused(tmp_path, flags, kwargs, said):
+def test_a_scene_that_cant_be_trained_is_rejected(tmp_path, flags, kwargs, said):
     with pytest.raises(UserError, match=said), scene_of(build(tmp_path, *flags), **kwargs):
         pass
 

@@ -218,6 +218,6 @@ def test_the_editors_port_may_be_taken_or_play_never_pressed(extra, start):
         ("", "seed=1", "Name a built player"),
     ],
 )
-def test_wrong_options_are_refused_before_anything_starts(start, env, setting, said):
+def test_wrong_options_are_rejected_before_anything_starts(start, env, setting, said):
     result = start(f"unity/{env}", setting)
     assert result.status == 2 and said in result.err

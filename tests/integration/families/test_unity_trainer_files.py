@@ -144,7 +144,7 @@ def test_a_blocks_name_may_have_its_team(read, text, behavior):
 
 
 @both_layouts
-def test_sac_is_refused_only_for_the_behaviour_that_is_trained(read, text):
+def test_sac_is_rejected_only_for_the_behaviour_that_is_trained(read, text):
     read(text)
     with pytest.raises(ConfigError, match=r"line \d+: .*Arm.trainer(_type)? is sac, but parlzoo reads only .* ppo"):
         read(text, "Arm")
@@ -164,7 +164,7 @@ def test_sac_is_refused_only_for_the_behaviour_that_is_trained(read, text):
         ("behaviors:\n  A: {max_steps: 1}\n  A: {max_steps: 2}", "is also set on line 2"),
     ],
 )
-def test_mistakes_are_refused_before_unity_starts(read, text, said):
+def test_mistakes_are_rejected_before_unity_starts(read, text, said):
     with pytest.raises(ConfigError) as refusal:
         read(text)
     assert said in str(refusal.value) and "\n" not in str(refusal.value).split("also set")[0]

@@ -48,7 +48,7 @@ def test_the_third_agent_in_a_process_goes_on_bit_for_bit(unbroken, case):
     assert_same(exact_updates.restore_and_learn(folder / case).get_weights(), later[case])
 
 
-def test_another_optimizer_is_refused_not_reset(unbroken):
+def test_another_optimizer_is_rejected_not_reset(unbroken):
     with pytest.raises(UserError, match="optimizer"):
         exact_updates.build("ppo-dynamic-adam", seed=1).restore(unbroken[0] / "ppo-dynamic-muon")
 
@@ -62,7 +62,7 @@ def test_saving_replaces_a_checkpoint_but_no_other_folder(tmp_path):
         storage.write_checkpoint(tmp_path, {"weights": {"w": np.ones(1)}}, {})
 
 
-def test_a_newer_format_is_refused(tmp_path):
+def test_a_newer_format_is_rejected(tmp_path):
     (tmp_path / storage.RECORD).write_text(json.dumps({"format_version": storage.FORMAT_VERSION + 1}))
     with pytest.raises(UserError, match="Upgrade parlzoo"):
         parlzoo.load(tmp_path)

@@ -146,7 +146,7 @@ def test_lists_are_read_as_typed():
         ("--run-id ../up", "one folder name"),
     ],
 )
-def test_a_mistake_is_refused_before_anything_is_written(cli, tmp_path, arguments, message):
+def test_a_mistake_is_rejected_before_anything_is_written(cli, tmp_path, arguments, message):
     result = cli("sweep", *arguments.split())
     assert result.status == 2 and message in result.err
     assert not list(tmp_path.iterdir())

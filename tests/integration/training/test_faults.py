@@ -27,7 +27,7 @@ def train_with(cli, fault, at=AT, more=None, **arguments):
 def assert_kept(result, run, step):
     assert "Traceback" not in result.err
     assert saved_steps(run)[-1] == step
-    assert f"The checkpoint {run.checkpoint} is whole" in result.err
+    assert f"The checkpoint {run.checkpoint} is intact" in result.err
     assert "parlzoo train --resume" in result.err
     assert not workers_of_this_process()
 
@@ -121,7 +121,7 @@ def test_a_loss_that_is_not_finite_reaches_no_checkpoint(tmp_path, run):
             self.calls += 1  # the first minibatch of the sixth update has changed the weights by then
             return loss * (float("nan") if self.calls == 12 else 1.0), metrics
 
-    with pytest.raises(TrainingError, match=r"(?s)loss is not finite.*is whole"):
+    with pytest.raises(TrainingError, match=r"(?s)loss is not finite.*is intact"):
         tiny_runs.train(tmp_path, algo=Diverging)
     assert saved_steps(run) == [0, INTERVAL]
 

@@ -75,7 +75,7 @@ def test_resume_takes_a_folder_that_lost_its_config_but_no_other_model(train, cl
     assert run.metrics()[-1]["step"] == 12
 
 
-def test_eval_follows_a_moved_environment_and_refuses_another(train, cli, tmp_path):
+def test_eval_follows_a_moved_environment_and_rejects_another(train, cli, tmp_path):
     train()
     (tmp_path / "own.py").rename("moved.py")
     flags = ["eval", "runs/run", "--model", "moved.py:Net", "--json", "--env"]
@@ -113,6 +113,6 @@ def test_a_sequence_that_spanned_the_rollout_follows_a_new_rollout_length():
         ("algorithm.entropy_schedule=[[0,1],[200,000]]", "comma inside a number"),
     ],
 )
-def test_yaml_that_would_be_misread_is_refused(assignment, words):
+def test_yaml_that_would_be_misread_is_rejected(assignment, words):
     with pytest.raises(parlzoo.ConfigError, match=words):
         resolve([read_assignment("env.name=CueRecall"), read_assignment(assignment)])

@@ -84,14 +84,14 @@ def test_resuming_a_finished_run_changes_nothing(cli, run):
         "seed=9",
     ],
 )
-def test_a_change_that_does_not_fit_is_refused(cli, run, change):
+def test_a_change_that_does_not_fit_is_rejected(cli, run, change):
     before = snapshot(run.path)
     result = cli("train", "--resume", "run", "--steps", 2 * END, "--set", change)
     assert (result.status, snapshot(run.path)) == (2, before)
     assert f"can't change {change.split('=')[0]} from" in result.err
 
 
-def test_a_change_made_in_the_runs_own_file_is_refused_too(cli, run):
+def test_a_change_made_in_the_runs_own_file_is_rejected_too(cli, run):
     config = run.path / "config.yaml"
     config.write_text(config.read_text().replace("core: lstm", "core: gru"))
     assert "can't change model.core" in cli("train", "--resume", "run", "--steps", 2 * END).err
@@ -166,7 +166,7 @@ def test_a_run_that_died_before_its_first_checkpoint_starts_again_and_says_so(cl
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        (flags(), "Add --resume to go on with it, or --force"),
+        (flags(), "Add --resume to continue it, or --force"),
         (["train", "--resume"], "Say which run"),
         (["train", "--resume", "other"], "There is no run to resume"),
         (["train", "--resume", "run", "--force"], "one or the other"),
@@ -191,7 +191,7 @@ def test_force_replaces_only_the_runs_own_files(cli, run):
     tiny_runs.assert_one_curve(run, BATCH)
 
 
-def test_force_refuses_a_folder_that_is_no_run(cli, tmp_path):
+def test_force_rejects_a_folder_that_is_no_run(cli, tmp_path):
     theirs = tmp_path / "runs" / "run" / "config.yaml"
     theirs.parent.mkdir(parents=True)
     theirs.write_text("port: 80")
@@ -213,7 +213,7 @@ def test_a_link_cannot_lead_out_of_the_runs_folder(cli, tmp_path, run):
     assert "is a link" in cli(*flags(), "--force", "--runs-dir", "links").err
 
 
-def test_a_second_trainer_is_refused(tmp_path):
+def test_a_second_trainer_is_rejected(tmp_path):
     results = []
 
     class Second(parlzoo.Callback):
@@ -263,7 +263,7 @@ def test_spaces_and_chinese_in_paths_and_output_that_is_no_terminal(cli, tmp_pat
     (tmp_path / "我的 配置.yaml").write_text("env:\n  kwargs: {fault: raise, at: 20}\n", encoding="utf-8")
     arguments = flags(env=faulty.NAME, run_id="第一次 试验", steps=4 * BATCH)
     failed = cli(*arguments, "我的 配置.yaml", "--runs-dir", "训练 结果")
-    advice = re.search(r"To go on from it: parlzoo (.*)", failed.err)[1]
+    advice = re.search(r"To resume from it: parlzoo (.*)", failed.err)[1]
     result = cli(*shlex.split(advice))
     run = Run(tmp_path / "训练 结果" / "第一次 试验")
     assert (result.status, result.out) == (0, f"Run: {run.path}\n")

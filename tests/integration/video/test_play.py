@@ -157,7 +157,7 @@ def test_a_failed_game_leaves_the_old_file(trained, tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_another_environment_is_refused(trained, tmp_path):
+def test_another_environment_is_rejected(trained, tmp_path):
     with pytest.raises(parlzoo.UserError, match="The agent was trained on"):
         play(trained, tmp_path / "game.gif", env=lambda: CueRecall(cues=3))
 

@@ -82,7 +82,8 @@ def test_an_agent_replays_its_card(name, protocol):
 
 def test_the_list_needs_no_paddle(old_zoo):
     code = (
-        "import pathlib, sys; sys.modules['paddle'] = None; from parlzoo import cli, catalogue;"
+        "import pathlib, sys; sys.modules['paddle'] = None; from parlzoo import cli;"
+        "from parlzoo.runs import catalogue;"
         "catalogue.home = lambda: pathlib.Path(sys.argv[1]); cli.main(['zoo', '--json'])"
     )
     (entry,) = json.loads(subprocess.run([sys.executable, "-c", code, old_zoo], capture_output=True, check=True).stdout)

@@ -200,13 +200,13 @@ def test_the_manual_tells_trained_examples_from_untried_ones(run, publish, games
         ({"config.model.core": "none", "step": 64}, True, "Train it as long"),
     ],
 )
-def test_a_wrong_run_is_refused_before_any_game(changes, as_baseline, message, run, publish, games, tmp_path):
+def test_a_wrong_run_is_rejected_before_any_game(changes, as_baseline, message, run, publish, games, tmp_path):
     other = rewrite(run, tmp_path / "other", changes)
     status, error = publish("--baseline", other) if as_baseline else publish(source=other)
     assert status == 2 and message in error and not games and not (tmp_path / "models").exists()
 
 
-def test_wrong_names_and_sizes_are_refused_before_any_game(run, publish, games, tmp_path, monkeypatch):
+def test_wrong_names_and_sizes_are_rejected_before_any_game(run, publish, games, tmp_path, monkeypatch):
     for name in ("a2c-pong-/../..", "a2c-pong-Two", "a2c-pong-" + "x" * 60):
         assert "must start with" in publish(name=name)[1]
     assert "no learning curve" in publish(source=checkpoints.all_in(run.path)[0])[1]
@@ -245,7 +245,7 @@ def test_a_config_that_is_cut_short_keeps_its_schedule(schedule):
 
 def test_a_busy_game_gets_a_shorter_gif(run, tmp_path, monkeypatch):
     noise = [Image.fromarray(np.random.default_rng(i).integers(256, size=(20, 20), dtype=np.uint8)) for i in range(20)]
-    monkeypatch.setattr(pictures.playing, "pictures", lambda policy, steps: noise)
+    monkeypatch.setattr(pictures.recorder, "pictures", lambda policy, steps: noise)
     monkeypatch.setattr(pictures, "MAX_GIF_BYTES", 15_000)
     pictures.write_gif(run.path)
     with Image.open(run.path / cards.GIF) as gif:

@@ -10,7 +10,7 @@ import parlzoo
 from parlzoo import layers
 from parlzoo.algorithms import gae
 from parlzoo.common import tree
-from parlzoo.common.base_agent import choose
+from parlzoo.common.actions import choose
 from parlzoo.core import schedules
 from parlzoo.core.optimizer import Optimizer, orthogonalize
 

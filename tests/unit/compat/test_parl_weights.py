@@ -76,7 +76,7 @@ def test_runs_no_code(protocol, read, tmp_path):
         (b"\x80\x04\x8e" + (2**60).to_bytes(8, "little"), "cut short"),
     ],
 )
-def test_refuses_what_is_not_weights(content, cause, read):
+def test_rejects_what_is_not_weights(content, cause, read):
     with pytest.raises(UserError, match=f"{cause}.*Give a file from PARL's agent.save"):
         read(content)
 

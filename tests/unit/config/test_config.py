@@ -120,7 +120,7 @@ def test_chinese_is_read_right_in_any_usual_encoding(load, encoding, word):
         ("num_envs: 12", "num_envs: 1e9", ["GB of memory", "Lower env.num_envs"]),
     ],
 )
-def test_a_wrong_file_is_refused_with_its_name_the_key_and_the_mend(refusal, old, new, said):
+def test_a_wrong_file_is_rejected_with_its_name_the_key_and_the_mend(refusal, old, new, said):
     message = refusal(edited(old, new))
     assert [part for part in ["mine.yaml", *said] if part not in message] == [], message
 
@@ -193,7 +193,7 @@ OVERSIZED = {
 
 
 @pytest.mark.parametrize("kind", OVERSIZED)
-def test_oversized_input_is_refused(refusal, kind):
+def test_oversized_input_is_rejected(refusal, kind):
     text, said = OVERSIZED[kind]
     assert said in refusal(text)
 

@@ -55,7 +55,7 @@ def test_a_wrong_shape_is_named_in_a_few_lines(mistake, words):
     assert "C++" not in message
 
 
-def test_a_head_for_other_actions_is_refused():
+def test_a_head_for_other_actions_is_rejected():
     with pytest.raises(parlzoo.ModelError, match=r"must be \[T, B, 6\].* is \[T, B, 4\]"):
         trace_shapes(FromParl(FRAMES.observation, Discrete(4)), FRAMES)
 

@@ -58,7 +58,7 @@ def test_flicker_blanks_frames_which_stay_blank_in_the_stack():
     np.testing.assert_array_equal(frames[1:, 0], frames[:-1, 1])
 
 
-def test_make_env_shows_what_training_sees_and_refuses_a_bad_action():
+def test_make_env_shows_what_training_sees_and_rejects_a_bad_action():
     env = parlzoo.make_env({"name": "pong", "image_size": 50, "frame_stack": 2})
     frames = [env.reset(seed=np.int64(1).item())[0], *(env.step(0)[0] for _ in range(30))]
     assert env.observation_space.contains(frames[0])
@@ -86,7 +86,7 @@ def test_names(name, game, sticky):
     assert (parsed.name, parsed.settings.get("sticky_actions")) == (game, sticky)
 
 
-def test_an_id_with_random_frame_skips_is_refused_with_the_nearest():
+def test_an_id_with_random_frame_skips_is_rejected_with_the_nearest():
     with pytest.raises(parlzoo.UserError, match="PongNoFrameskip-v4"):
         names.parse("Pong-v4")
 
@@ -131,6 +131,6 @@ def test_a_gymnasium_image_comes_channels_first():
         ({"action_space": Box(0, 3, (1,), np.int64)}, "Box of integers"),
     ],
 )
-def test_other_spaces_are_refused_by_name(options, name):
+def test_other_spaces_are_rejected_by_name(options, name):
     with pytest.raises(parlzoo.UserError, match=name):
         EnvSpec.of(EnvConfig(name="own"), lambda: Noise(**options)).make()
