@@ -11,18 +11,22 @@ if TYPE_CHECKING:
     from parlzoo import layers
     from parlzoo.algorithms import A2C, IMPALA, PPO
     from parlzoo.checks import check
-    from parlzoo.core import Agent, Algorithm, Batch, Minibatch, Model
+    from parlzoo.core import Agent, Algorithm, Batch, Minibatch, Model, Optimizer
     from parlzoo.envs import make_env
     from parlzoo.exports import export
+    from parlzoo.factory import AgentSpec
     from parlzoo.policy import Policy, load
     from parlzoo.runs import Run
+    from parlzoo.runs.metrics import Logger
     from parlzoo.training import Callback, train
+    from parlzoo.training.collector import Collector
     from parlzoo.video.recorder import play
 
 __version__ = "0.1.0"
 
 __all__ = ["Policy", "Run", "check", "export", "load", "make_env", "play", "train"]  # to use
 __all__ += ["A2C", "IMPALA", "PPO", "Agent", "Algorithm", "Callback", "Model", "layers"]  # to build on
+__all__ += ["AgentSpec", "Collector", "Logger", "Optimizer"]  # for a script or a loop of your own
 __all__ += ["Batch", "Decision", "Inputs", "Minibatch", "Output"]  # what passes between them
 __all__ += ["ConfigError", "ModelError", "TrainingError", "UserError"]
 
@@ -30,7 +34,10 @@ __all__ += ["ConfigError", "ModelError", "TrainingError", "UserError"]
 _HOMES = {
     "algorithms": ("A2C", "IMPALA", "PPO"),
     "checks": ("check",),
-    "core": ("Agent", "Algorithm", "Batch", "Minibatch", "Model"),
+    "core": ("Agent", "Algorithm", "Batch", "Minibatch", "Model", "Optimizer"),
+    "factory": ("AgentSpec",),
+    "runs.metrics": ("Logger",),
+    "training.collector": ("Collector",),
     "envs": ("make_env",),
     "exports": ("export",),
     "video.recorder": ("play",),

@@ -19,6 +19,7 @@ _BUILDS = ("paddlepaddle", "paddlepaddle-gpu")
 _PADDLE_RANGE = ">=2.6.2,<3.4"
 _RANGES = {"gymnasium": ">=1.4,<2", "ale-py": ">=0.12.1,<0.13", "visualdl": ">=2.5.3,<3", "numpy": ">=1.26,<3"}
 _EXTRAS = {"onnx": ("paddle2onnx", "onnxruntime"), "video": ("imageio", "imageio-ffmpeg"), "ray": ("ray",)}
+_EXTRAS |= {"tensorboard": ("tensorboardX",)}
 _PROBE_SECONDS = 300
 _PROBE = (
     "import parlzoo, paddle; x = paddle.ones([2, 2]); assert float((x @ x).sum()) == 8; "

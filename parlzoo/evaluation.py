@@ -10,8 +10,9 @@ import numpy as np
 
 from parlzoo.common import actions, spaces
 from parlzoo.common.base_agent import BaseAgent
-from parlzoo.envs import EnvSpec, Episode, Step, VecEnv, seeds_for
+from parlzoo.envs import EnvSpec, Episode, Step, seeds_for
 from parlzoo.errors import UserError
+from parlzoo.runs.trace import Trace
 
 MAX_EPISODES = 100_000
 MAX_EPISODE_STEPS = 100_000  # an environment with no time limit may never end an episode
@@ -19,10 +20,16 @@ _MAX_SLOTS = 16
 EVALUATION_SEEDS = 1  # keeps its seeds apart from training's
 
 
-class Evaluation(NamedTuple):
+class _Scores(NamedTuple):
     mean: float
     std: float
     returns: list[float]
+
+
+class Evaluation(_Scores):
+    """It unpacks as `mean, std, returns`. `info` has the mean of each entry that `env.log_info` names."""
+
+    info: dict[str, float] = {}  # noqa: RUF012  (never changed)
 
 
 def evaluate_policy(
@@ -34,6 +41,7 @@ def evaluate_policy(
     wipe_memory: bool = False,
     in_worker: bool = True,
     trained_on: spaces.Spaces | None = None,
+    trace: Trace | None = None,
 ) -> Evaluation:
     """Which episodes count is settled before they end: taking the first to end would favour short ones."""
     if not 1 <= episodes <= MAX_EPISODES or seed < 0:
@@ -56,36 +64,55 @@ def evaluate_policy(
                 step = step._replace(first=np.ones_like(step.first))
             decision = (agent.predict if greedy else agent.sample)(step.inputs(previous[step.slots]), step.slots)
             previous[step.slots] = decision.action
+            if trace:
+                trace.note(step, decision, agent.state(step.slots))
             envs.send(step.slots, decision.action)
 
-        play = _first_to_start if envs.asynchronous else _fixed_shares
-        returns = play(envs, act, episodes, env_spec.step_limit)
-    return Evaluation(float(np.mean(returns)), float(np.std(returns)), returns)
+        def receive() -> Step:
+            step = envs.receive()
+            if trace:
+                trace.end(step.episodes)
+            return step
+
+        played = (
+            _first_to_start(receive, act, episodes)
+            if envs.asynchronous
+            else _fixed_shares(receive, act, episodes, envs.num_envs)
+        )
+    if any(episode.length == env_spec.step_limit for episode in played):
+        warnings.warn(f"An episode was cut at {MAX_EPISODE_STEPS:,} steps. Set env.max_episode_steps.", stacklevel=3)
+    if trace:
+        trace.keep(played)
+    returns = [episode.score for episode in played]
+    result = Evaluation(float(np.mean(returns)), float(np.std(returns)), returns)
+    values = {key: [e.info[key] for e in played if e.info and key in e.info] for key in env_spec.config.log_info}
+    result.info = {key: float(np.mean(each)) for key, each in values.items() if each}
+    return result
 
 
-def _fixed_shares(envs: VecEnv, act: Callable[[Step], None], episodes: int, limit: int | None) -> list[float]:
-    shares = [len(share) for share in np.array_split(np.arange(episodes), envs.num_envs)]
-    scores: list[list[float]] = [[] for _ in shares]
+def _fixed_shares(receive: Callable[[], Step], act: Callable[[Step], None], episodes: int, slots: int) -> list[Episode]:
+    shares = [len(share) for share in np.array_split(np.arange(episodes), slots)]
+    scores: list[list[Episode]] = [[] for _ in shares]
     while True:
-        step = envs.receive()
+        step = receive()
         for episode in step.episodes:
-            scores[episode.slot].append(_score(episode, limit))
+            scores[episode.slot].append(episode)
         if all(len(played) >= share for played, share in zip(scores, shares, strict=True)):
             return [score for played, share in zip(scores, shares, strict=True) for score in played[:share]]
         act(step)
 
 
-def _first_to_start(envs: VecEnv, act: Callable[[Step], None], episodes: int, limit: int | None) -> list[float]:
+def _first_to_start(receive: Callable[[], Step], act: Callable[[Step], None], episodes: int) -> list[Episode]:
     """For an asynchronous `VecEnv`, where no slot is sure of another episode."""
-    scores: dict[int, float] = {}  # by the order in which the episodes started
+    scores: dict[int, Episode] = {}  # by the order in which the episodes started
     playing: dict[int, int] = {}  # for each slot, its episode's place in that order
     asked_at: dict[int, int] = {}
     order, clock = itertools.count(), 0
     while True:
-        step, clock = envs.receive(), clock + 1
+        step, clock = receive(), clock + 1
         for episode in step.episodes:
             if episode.slot in playing:
-                scores[playing.pop(episode.slot)] = _score(episode, limit)
+                scores[playing.pop(episode.slot)] = episode
         if len(scores) == episodes:
             return [scores[place] for place in sorted(scores)]
         asked_at |= dict.fromkeys(step.slots.tolist(), clock)
@@ -95,9 +122,3 @@ def _first_to_start(envs: VecEnv, act: Callable[[Step], None], episodes: int, li
         for slot in step.slots[step.first][: episodes - len(scores) - len(playing)].tolist():
             playing[slot] = next(order)
         act(step)
-
-
-def _score(episode: Episode, limit: int | None) -> float:
-    if episode.length == limit:
-        warnings.warn(f"An episode was cut at {MAX_EPISODE_STEPS:,} steps. Set env.max_episode_steps.", stacklevel=4)
-    return episode.score

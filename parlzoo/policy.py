@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from parlzoo import runs
-from parlzoo.common import Decision, Inputs, Source, actions, masks, observations, spaces, tree
+from parlzoo.common import Decision, Inputs, Source, Tree, actions, masks, observations, spaces, tree
 from parlzoo.common.base_agent import BaseAgent
 from parlzoo.common.runtime import require_paddle
 from parlzoo.compat.renamed import Blueprint
@@ -19,25 +19,55 @@ from parlzoo.errors import UserError
 from parlzoo.evaluation import Evaluation, evaluate_policy
 from parlzoo.exports.exported_agent import ExportedAgent
 from parlzoo.exports.manifest import is_export
+from parlzoo.runs.trace import Trace
 
 
 class Policy:
-    """Acts on one observation at a time, and keeps its own memory. Call `reset` when an episode starts."""
+    """Acts on one observation at a time, and keeps its own memory. Call `reset` when an episode starts.
+
+    `parlzoo.load` makes one.
+
+    Attributes:
+        player: The `Agent`, or the export, that acts.
+        spaces: The `observation` and `action` spaces.
+        env_config: The environment of training, for `make_env`.
+        last_decision: The `action`, `policy` and `value` of the last step.
+    """
 
     def __init__(
         self, player: BaseAgent, its_spaces: spaces.Spaces, env_config: EnvConfig | None, needs_reward: bool
     ) -> None:
         self.player, self.spaces, self.env_config, self.needs_reward = player, its_spaces, env_config, needs_reward
+        self.last_decision: Decision | None = None
         self.reset()
 
+    @property
+    def memory(self) -> Tree:
+        """A copy of the memory for the next step, as arrays with no batch axis. Assign one to continue from it."""
+        return tree.take(self.player.state(np.zeros(1, int)), 0)
+
+    @memory.setter
+    def memory(self, memory: Tree) -> None:
+        self.player.set_state(np.zeros(1, int), tree.apply(lambda leaf: np.asarray(leaf)[None], memory))
+        # A first step would clear it.
+        self.last_decision = self.last_decision or Decision(actions.zeros(self.spaces.action, ()), None, None)
+
     def reset(self) -> None:
+        """Forget the episode so far."""
         self.player.reset()
-        self.last_decision: Decision | None = None
+        self.last_decision = None
 
     def act(
         self, observation: Any, *, reward: float | None = None, info: dict | None = None, greedy: bool = False
     ) -> Any:
-        """The action for the environment's `step`. `reward` and `info` are those that came with `observation`."""
+        """The action for the environment's `step`.
+
+        Args:
+            observation: One observation, as the environment gave it.
+            reward: The reward that came with it. A model that reads the previous reward needs it.
+            info: The info that came with it. An `action_mask` may be there.
+            greedy: Take the likeliest action, and draw none.
+        """
         last, action_space = self.last_decision, self.spaces.action
         if self.needs_reward and last is not None and reward is None:
             raise UserError("This model reads the previous reward. Call act(observation, reward=reward).")
@@ -66,6 +96,7 @@ class Policy:
         wipe_memory: bool = False,
         env: Source | gymnasium.Env | None = None,
         set: dict[str, Any] | None = None,
+        record: str | Path | None = None,
     ) -> Evaluation:
         """Play complete episodes.
 
@@ -76,13 +107,17 @@ class Policy:
             wipe_memory: Clear the memory before every step, to see what it is worth.
             env: Another environment with the same spaces: a name, a factory, or an environment itself.
             set: Other values for keys of `env`, such as `{"env.max_episode_steps": 500}`.
+            record: An `.npz` file for each step's observation, action, policy, value and memory.
 
         Returns:
             The `mean`, the `std` and each episode's score (`returns`), in the environment's own units.
         """
         spec, in_worker = self.env_spec(env, set), not isinstance(env, gymnasium.Env)
+        trace = None if record is None else Trace(Path(record).expanduser())
         try:
-            return evaluate_policy(self.player, spec, episodes, seed, greedy, wipe_memory, in_worker, self.spaces)
+            return evaluate_policy(
+                self.player, spec, episodes, seed, greedy, wipe_memory, in_worker, self.spaces, trace
+            )
         finally:
             self.reset()
 
@@ -95,22 +130,34 @@ class Policy:
         return Blueprint(*self.env_spec(env))
 
 
-def load(source: str | Path | runs.Run, *, model: Source | None = None, device: str = "cpu", seed: int = 0) -> Policy:
-    """Load a run (its newest checkpoint), a checkpoint, an export or, where no such path exists, a zoo agent.
+def load(
+    source: str | Path | runs.Run,
+    *,
+    model: Source | None = None,
+    device: str = "cpu",
+    seed: int = 0,
+    agent: Source | None = None,
+) -> Policy:
+    """Load a trained agent. The user's own `Model` and `Agent` classes are imported; an export imports nothing.
 
-    If a run or a checkpoint was trained with a model of your own, the file that it names is imported,
-    unless you give `model`. An export imports nothing.
+    Args:
+        source: A run (its newest checkpoint), a checkpoint, what `Agent.save` wrote, an export or, where no such
+            path exists, the name of a zoo agent.
+        model: The model's class or `FILE.py:CLASS`, if it is not where it was recorded.
+        device: `cpu`, `gpu`, `gpu:N` or `auto`.
+        seed: For the draws of actions.
+        agent: The same as `model`, for an `Agent` subclass.
     """
     path = Path(source).expanduser()
     if is_export(path):
-        if model is not None or device not in ("cpu", "auto"):
+        if model is not None or agent is not None or device not in ("cpu", "auto"):
             raise UserError(f"{path} is an export, which holds its model and runs on the CPU. Give no model or device.")
-        player = ExportedAgent(path, seed)
-        return Policy(player, player.spaces, player.manifest.env_config, player.reads("previous_reward"))
+        exported = ExportedAgent(path, seed)
+        return Policy(exported, exported.spaces, exported.manifest.env_config, exported.reads("previous_reward"))
     checkpoint = runs.find_checkpoint(path)
     require_paddle()
     from parlzoo.core.shapes import reads_previous_reward
     from parlzoo.factory import restore
 
-    agent, env_spaces, env_config = restore(checkpoint, model, device, seed)
-    return Policy(agent, env_spaces, env_config, reads_previous_reward(agent.algorithm.model, env_spaces))
+    built, env_spaces, env_config = restore(checkpoint, model, device, seed, agent)
+    return Policy(built, env_spaces, env_config, reads_previous_reward(built.algorithm.model, env_spaces))

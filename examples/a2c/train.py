@@ -2,6 +2,22 @@
 
 import sys
 
+import parlzoo
 from parlzoo.cli import main
 
-main(["train", "--algo", "a2c", *sys.argv[1:]])
+
+def assemble(spec: "parlzoo.AgentSpec") -> "parlzoo.Agent":
+    """PARL's three layers. The learner calls this once, and so does each actor process."""
+    # The Model is the network and the shape of its memory: an encoder, an LSTM and a head. It is what the config's
+    # `model` section describes, or a class of your own, like the one in model.py, with --model.
+    model = spec.build_model()
+
+    # The Algorithm is the loss and the optimizer: here, one step of the policy gradient on each batch.
+    algorithm = parlzoo.A2C(model, spec.spaces.action, **spec.algorithm_settings)
+
+    # The Agent takes and gives NumPy arrays, and keeps each environment's memory between steps.
+    return parlzoo.Agent(algorithm)
+
+
+# The trainer repeats `agent.learn(batch)`, and logs, saves and resumes. ../extending/own_loop.py is that loop by hand.
+main(["train", "--algo", "a2c", *sys.argv[1:]], assemble={"a2c": assemble})

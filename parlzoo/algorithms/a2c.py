@@ -5,11 +5,13 @@ from paddle import Tensor
 
 from parlzoo.algorithms.actor_critic import ActorCriticAlgorithm
 from parlzoo.algorithms.returns import gae
+from parlzoo.config.algorithm_settings import A2CSettings
 from parlzoo.core import Batch, Minibatch
 
 
 class A2C(ActorCriticAlgorithm):
     name = "a2c"
+    Settings = A2CSettings
 
     def targets(self, batch: Batch) -> dict[str, np.ndarray]:
         advantage = gae(*batch.rewards_and_discounts(self.config.gamma), batch.value, self.config.trace_lambda)

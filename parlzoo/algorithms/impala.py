@@ -5,11 +5,13 @@ from paddle import Tensor
 
 from parlzoo.algorithms.actor_critic import ActorCriticAlgorithm
 from parlzoo.algorithms.returns import vtrace
+from parlzoo.config.algorithm_settings import IMPALASettings
 from parlzoo.core import Batch, Minibatch
 
 
 class IMPALA(ActorCriticAlgorithm):
     name = "impala"
+    Settings = IMPALASettings
     lookahead = 1  # the bootstrap value comes from the learner's weights, like the others
     off_policy = True
 

@@ -21,6 +21,7 @@ def check(
     *,
     config: str | Path | dict[str, Any] | None = None,
     set: dict[str, Any] | None = None,
+    algo: Source | None = None,
 ) -> Report:
     """Try a model on an environment, for the faults that would train badly without a word.
 
@@ -31,6 +32,7 @@ def check(
         env: A name as `--env` takes it, or a factory.
         config: A YAML file, or a dict like one.
         set: Dotted keys with their values, which win over all else.
+        algo: The algorithm, as for `train`. What its loss trains, such as an auxiliary head, counts as trained.
 
     Returns:
         A report, whose `findings` are what failed. Print it to read it.
@@ -38,20 +40,25 @@ def check(
     Raises:
         UserError: If the config is wrong, or the model or the environment can't be built.
     """
-    return check_layers(layers_of(config), "check()", model, env, [layer_from_pairs("set", set or {})])
+    return check_layers(layers_of(config), "check()", model, env, [layer_from_pairs("set", set or {})], algo)
 
 
 @registry.sessions()
 def check_layers(
-    before: list[Layer], origin: str, model: Source | None, env: Source | None, after: list[Layer]
+    before: list[Layer],
+    origin: str,
+    model: Source | None,
+    env: Source | None,
+    after: list[Layer],
+    algo: Source | None = None,
 ) -> Report:
     """`model` and `env` win over the settings `before` them, and give way to those `after`."""
     started = time.perf_counter()
     request = Request(before, Path())
-    request.add_flags(origin, model=model, env=env)
+    request.add_flags(origin, model=model, env=env, algo=algo)
     layers = [*request.layers, *after]
     given = merge(*(layer.values for layer in layers))
-    if "env" in given and "model" not in given:
+    if "env" in given and "model" not in given and not given.get("algorithm", {}).get("source"):
         config = resolve(layers)
         spec = EnvSpec.of(config.env, request.objects.get("env"))
         watched = config.actors.count and not spec.family.trusts(spec)

@@ -1,5 +1,6 @@
 """Checks of the backward pass, and of the static graph against the dynamic one. Each raises `ModelError`."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -28,10 +29,17 @@ def check_parameters(probe: Probe) -> None:
     if missed:
         gradients = _backward(probe, probe.forward(*to_tensors(probe.invent()))[0])
         missed = [name for name in missed if not gradients[name].any()]
+    if missed and probe.collect:
+        algorithm = probe.agent.algorithm
+        for minibatch in itertools.islice(algorithm.minibatches(probe.collect()), algorithm.config.minibatches):
+            algorithm.objective(minibatch)[0].backward()
+        gradients = _take_gradients(probe)
+        missed = [name for name in missed if not gradients[name].any()]
     if missed:
+        fix = "" if probe.collect else " If a loss of your own trains it, name that algorithm with --algo."
         raise ModelError(
             f"No gradient reaches {listed(missed)}, so training never changes that. Use the layer in forward, with no "
-            f"{_CUTS} after it; or delete it; or, to freeze it, set stop_gradient = True on its parameters."
+            f"{_CUTS} after it; or delete it; or, to freeze it, set stop_gradient = True on its parameters.{fix}"
         )
 
 
@@ -87,6 +95,10 @@ def _backward(probe: Probe, output: Output) -> Gradients:
     policy, value = ((part * paddle.to_tensor(rng.standard_normal(part.shape), part.dtype)).sum() for part in output)
     if not (loss := policy.astype(value.dtype) + value).stop_gradient:
         loss.backward()
+    return _take_gradients(probe)
+
+
+def _take_gradients(probe: Probe) -> Gradients:
     gradients = {name: _gradient(parameter) for name, parameter in probe.parameters.items()}
     for parameter in probe.parameters.values():
         parameter.clear_gradient(False)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from gymnasium import Space
 
 from parlzoo.common import Inputs, Output, Tree, nesting, tree
 from parlzoo.common.spaces import Spaces
-from parlzoo.core import Agent
+from parlzoo.core import Agent, Batch
 from parlzoo.core.model import run_model
 from parlzoo.core.tensors import to_arrays, to_tensors
 from parlzoo.training import calibration
@@ -36,7 +37,10 @@ class Case(NamedTuple):
 class Probe:
     """Changes the agent's weights. `case` and `other` have the same shapes, and differ in all else."""
 
-    def __init__(self, agent: Agent, spaces: Spaces, played: Inputs) -> None:
+    def __init__(
+        self, agent: Agent, spaces: Spaces, played: Inputs, collect: Callable[[], Batch] | None = None
+    ) -> None:
+        self.collect = collect  # gives a batch for the user's own algorithm, if there is one
         self.agent, self.model, self.spaces = agent, agent.algorithm.model, spaces
         self.parameters = {name: p for name, p in self.model.named_parameters() if not p.stop_gradient}
         self.rng = np.random.default_rng(0)

@@ -10,12 +10,14 @@ from typing import NamedTuple
 from parlzoo.checks import gradients, leaks
 from parlzoo.checks.probe import ROWS, Probe
 from parlzoo.checks.report import Result
+from parlzoo.core import Batch
 from parlzoo.core.shapes import LayerShapes, trace_shapes
 from parlzoo.core.tensors import on_device
 from parlzoo.envs import EnvSpec, seeds_for
 from parlzoo.errors import ModelError, UserError, summarize
 from parlzoo.exports import export_agent, onnx_available
 from parlzoo.factory import AgentSpec
+from parlzoo.rollout.async_collector import collector_for
 from parlzoo.training.calibration import play_at_random
 
 _PLAYED_STEPS = 48
@@ -63,9 +65,19 @@ def run_checks(agent_spec: AgentSpec, env_spec: EnvSpec) -> tuple[list[LayerShap
             return [], [Result("shapes", "failed", str(error)), *(_skip(check, "shapes") for check in CHECKS)]
         seed, in_worker = agent_spec.config.seed, agent_spec.config.actors.count > 0
         rows = 1 if env_spec.is_exclusive else ROWS
+        env_spec = env_spec._replace(info_shapes=agent.algorithm.info_shapes)
         with contextlib.closing(env_spec.open_watched(seeds_for(rows, seed), in_worker)) as envs:
             played = next(play_at_random(envs, seed, _PLAYED_STEPS * ROWS // rows))
-        probe = functools.cache(lambda: Probe(agent, agent_spec.spaces, played.inputs))
+
+        def own_batch() -> Batch:
+            algorithm = agent.algorithm
+            with contextlib.closing(env_spec.open_watched(seeds_for(rows, seed), in_worker)) as envs:
+                agent.reset()
+                return collector_for(envs, agent, algorithm.config.rollout_length, algorithm.state_stride).collect()[0]
+
+        probe = functools.cache(
+            lambda: Probe(agent, agent_spec.spaces, played.inputs, own_batch if agent_spec.algorithm else None)
+        )
         results = [Result("shapes", "ok", "Each layer fits the next, and the outputs fit the actions.")]
         causes: dict[str, str] = {}  # for each check that did not pass, the finding behind that
         for check in CHECKS:

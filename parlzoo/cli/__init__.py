@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
 import parlzoo
@@ -24,19 +24,24 @@ COMMANDS = {
 }
 
 
-def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    """Exits with 0 when done, 2 for wrong input, 1 for a failure, and 130 or 143 after a signal."""
-    sys.exit(run_command(lambda: _run(arguments)))
+def main(arguments: Sequence[str] | None = None, *, assemble: Mapping[str, Callable] | None = None) -> NoReturn:
+    """Run a command. Exits with 0 when done, 2 for wrong input, 1 for a failure, and 130 or 143 after a signal.
+
+    Args:
+        arguments: The words after `parlzoo`. By default, the program's own.
+        assemble: For `train`, by the name that `--algo` gives: a function from an `AgentSpec` to an `Agent`.
+    """
+    sys.exit(run_command(lambda: _run(arguments, assemble or {})))
 
 
-def _run(arguments: Sequence[str] | None) -> int | None:
+def _run(arguments: Sequence[str] | None, assemblers: Mapping[str, Callable]) -> int | None:
     parser = argparse.ArgumentParser("parlzoo", description=parlzoo.__doc__)
     parser.add_argument("--version", action="version", version=parlzoo.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
-    options = parser.parse_args(arguments)
+    options = parser.parse_args(arguments, argparse.Namespace(assemblers=assemblers))
     # What the user's own code prints must stay out of a result, which a program may read. Training has none.
     say, trains = functools.partial(print, file=sys.stdout), options.command == "train" and not options.dry_run
     with contextlib.redirect_stdout(sys.stdout if trains else sys.stderr):

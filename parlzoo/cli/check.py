@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE.py:CLASS",
         help="your own model; with --env and no model key, the environment is checked alone",
     )
+    add("--algo", metavar="FILE.py:CLASS", help="your own algorithm, if its loss trains more than policy and value")
     add("--env", help=ENV_HELP)
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="any config key; may be repeated")
 
@@ -24,6 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, say: Callable[..., None]) -> int:
     layers = [read_file(options.config)] if options.config else []
     assignments = [read_assignment(text) for text in options.set]
-    report = check_layers(layers, "the flags", options.model, options.env, assignments)
+    report = check_layers(layers, "the flags", options.model, options.env, assignments, options.algo)
     say(report)
     return 0 if report.ok else 2

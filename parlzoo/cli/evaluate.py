@@ -36,11 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--episodes", type=int, default=10, help="default: 10")
     add("--wipe-memory", action="store_true", help="clear the memory before every step, to see what it is worth")
+    add("--agent", metavar="FILE.py:CLASS", help="your Agent subclass, if it is not where the run recorded it")
+    add("--record", metavar="FILE.npz", help="write each step's observation, action, policy, value and memory")
     add("--json", action="store_true", help="print mean, std and returns as JSON")
 
 
 def run(options: argparse.Namespace, say: Callable[..., None]) -> None:
-    policy = load(options.source, model=options.model)
+    policy = load(options.source, model=options.model, agent=options.agent)
     result = policy.evaluate(
         options.episodes,
         seed=options.seed,
@@ -48,12 +50,15 @@ def run(options: argparse.Namespace, say: Callable[..., None]) -> None:
         wipe_memory=options.wipe_memory,
         env=options.env,
         set=read_env_settings(options),
+        record=options.record,
     )
     if options.json:
-        say(json.dumps(result._asdict()))
+        say(json.dumps(result._asdict() | ({"info": result.info} if result.info else {})))
         return
     spread = (
         f"standard deviation {result.std:.2f}, {options.episodes} episodes" if options.episodes > 1 else "1 episode"
     )
     say(f"Mean {result.mean:.2f}, {spread}")
+    for key, mean in result.info.items():
+        say(f"Mean {key}: {mean:g}")
     say("Returns:", " ".join(f"{score:g}" for score in result.returns))

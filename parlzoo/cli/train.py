@@ -34,6 +34,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--run-id", help="the run's folder name (default: algorithm, environment and time)")
     add("--resume", nargs="?", const=True, default=False, metavar="RUN_ID", help="resume a run: its id or its folder")
+    add(
+        "--init-layers",
+        nargs="?",
+        const="",
+        metavar="A,B",
+        help="take only the layers of --init-from that fit, or only these, such as encoder",
+    )
     add("--force", action="store_true", help="replace a run that exists")
 
 
@@ -55,6 +62,10 @@ def run(options: argparse.Namespace, say: Callable[..., None]) -> None:
             run_id = word
     layers = read_settings(config, options)
     request = Request(layers, runs_dir, run_id, bool(options.resume), options.force, options.init_from)
+    if options.init_layers is not None:
+        request.init_layers = [name.strip() for name in options.init_layers.split(",") if name.strip()]
+    if options.algo in options.assemblers:
+        request.objects["assemble"] = options.assemblers[options.algo]
     if options.dry_run:
         agent_spec, _, _ = request.prepare()
         say(json.dumps(agent_spec.config.to_json(), indent=2))

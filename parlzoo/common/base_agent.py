@@ -7,7 +7,7 @@ from gymnasium import Space
 
 from parlzoo.common import Decision, Inputs, Output, Tree, tree
 from parlzoo.common.actions import choose
-from parlzoo.errors import TrainingError
+from parlzoo.errors import TrainingError, UserError
 
 
 class BaseAgent(ABC):
@@ -44,13 +44,28 @@ class BaseAgent(ABC):
             self._state, self._num_slots = grown, needed
         return tree.take(self._state, slots)
 
+    def set_state(self, slots: np.ndarray, state: Tree) -> None:
+        """Replace the memory of these slots with arrays `[B, ...]`, nested like those of `state`."""
+        shapes = [[leaf.shape for leaf in tree.leaves(each)] for each in (self.state(slots), state)]
+        if shapes[0] != shapes[1]:
+            raise UserError(f"The memory has the shapes {shapes[0]}, but got {shapes[1]}. Give one from this agent.")
+        tree.put(self._state, slots, tree.fill(self._state, tree.leaves(state)))
+
     def sample(self, inputs: Inputs, slots: np.ndarray | None = None) -> Decision:
-        """Draw an action for each row, and move its memory on."""
+        """Draw an action for each row, and move its memory on.
+
+        Args:
+            inputs: Arrays `[B, ...]`, with no time axis.
+            slots: `[B]`: whose memory each row uses. By default, `0..B-1`.
+
+        Returns:
+            The action `[B, ...]`, the policy `[B, P]` that it was drawn from, and the value `[B]`.
+        """
         output = self._advance(inputs, slots)
         return Decision(choose(output.policy, self.action_space, self.rng), *output)
 
     def predict(self, inputs: Inputs, slots: np.ndarray | None = None) -> Decision:
-        """Take the likeliest action for each row, and move its memory on."""
+        """As `sample`, but with the likeliest action."""
         output = self._advance(inputs, slots)
         return Decision(choose(output.policy, self.action_space, None), *output)
 

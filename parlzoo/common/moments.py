@@ -10,7 +10,7 @@ import numpy as np
 class Moments:
     """The count, the mean and the variance of all that it has been shown."""
 
-    count: float = 0
+    count: Any = 0  # one number, or one for each entry
     mean: np.ndarray = field(default_factory=lambda: np.zeros(()))
     var: np.ndarray = field(default_factory=lambda: np.zeros(()))
 
@@ -22,7 +22,7 @@ class Moments:
 
     def __add__(self, other: "Moments") -> "Moments":
         count = self.count + other.count
-        share, shift = other.count / (count or 1), other.mean - self.mean
+        share, shift = other.count / np.where(count, count, 1), other.mean - self.mean
         var = (1 - share) * self.var + share * other.var + share * (1 - share) * shift**2
         return Moments(count, self.mean + share * shift, var)
 
@@ -31,11 +31,11 @@ class Moments:
 
     def to_array(self) -> np.ndarray:
         """`[3, ...]`, which `Moments.from_array` reads."""
-        return np.stack(np.broadcast_arrays(float(self.count), self.mean, self.var))
+        return np.stack(np.broadcast_arrays(self.count * 1.0, self.mean, self.var))
 
     @classmethod
     def from_array(cls, array: np.ndarray) -> "Moments":
-        return cls(float(array.flat[0]), array[1], array[2])
+        return cls(float(array.flat[0]) if (array[0] == array.flat[0]).all() else array[0], array[1], array[2])
 
 
 Statistics = dict[str, Moments]

@@ -147,3 +147,43 @@ def rename_in_protobuf(program: bytes, names: list[str]) -> bytes:
     for op in ops:
         op.remove_attr("op_callstack")  # most of the file, and full of this machine's paths
     return description.serialize_to_string()
+
+
+@contextlib.contextmanager
+def without_merging_ops() -> Iterator[None]:
+    """Paddle 3's pass that merges equal ops never ends on a program that unrolls one core twice."""
+    flag = "FLAGS_enable_cse_in_dy2st"
+    before = {} if paddle.__version__.startswith("2.") else paddle.get_flags([flag])
+    paddle.set_flags(dict.fromkeys(before, False))
+    try:
+        yield
+    finally:
+        paddle.set_flags(before)
+
+
+def optimizer_state(optimizer: Any) -> dict[str, np.ndarray]:
+    """Paddle keys it by names that differ between processes. Here a parameter goes by its place in the list."""
+    state, arrays = dict(optimizer.state_dict()), {}
+    for key, value in state.pop("LR_Scheduler", {}).items():
+        arrays[f"LR_Scheduler/{key}"] = np.asarray(value)
+    for index, name in enumerate(_parameter_names(optimizer)):
+        arrays |= {f"{index}{key[len(name) :]}": np.array(x) for key, x in state.items() if key.startswith(f"{name}_")}
+    # Before its first step it has made no state, and only holds what it was given.
+    return getattr(optimizer, "restored_state", {}) | arrays
+
+
+def set_optimizer_state(optimizer: Any, arrays: dict[str, np.ndarray]) -> None:
+    names, state = _parameter_names(optimizer), dict[str, Any]()
+    for key, array in arrays.items():
+        if key.startswith("LR_Scheduler/"):
+            state.setdefault("LR_Scheduler", {})[key.partition("/")[2]] = array.item()
+        else:
+            index, _, kind = key.partition("_")
+            state[f"{names[int(index)]}_{kind}"] = paddle.to_tensor(array)
+    optimizer.set_state_dict(state)
+    optimizer.restored_state = arrays
+
+
+def _parameter_names(optimizer: Any) -> list[str]:
+    groups = (each["params"] if isinstance(each, dict) else [each] for each in optimizer._parameter_list)
+    return [parameter.name for group in groups for parameter in group]

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Dict
 
 from parlzoo.common import Inputs, actions, observations, space_json, tree
 from parlzoo.errors import UserError
@@ -32,6 +33,10 @@ class Spaces(NamedTuple):
 
     def check_fits(self, other: "Spaces") -> None:
         """Raise unless an agent that was trained on these spaces can act in `other`."""
+        if isinstance(self.observation, Dict) and isinstance(other.observation, Dict):  # such as a critic's entries
+            other = other._replace(
+                observation=Dict([(k, v) for k, v in other.observation.items() if k in self.observation.spaces])
+            )
         shapes = [tree.apply(np.shape, each.zeros_inputs(1)) for each in (self, other)]
         if shapes[0] != shapes[1] or actions.branches(self.action) != actions.branches(other.action):
             raise UserError(f"The agent was trained on {self}, but the environment has {other}. Use the same one.")

@@ -18,7 +18,9 @@ from parlzoo.errors import TrainingError, UserError
 
 FORMAT_VERSION = 2
 STATISTICS = ENV_STATISTICS, LAYER_STATISTICS = "env_statistics", "layer_statistics"
-PARTS = ("weights", "optimizer", *STATISTICS)  # a checkpoint has those that its record lists
+OWN_STATE = "own_state"
+OPTIONAL_PARTS = (*STATISTICS, OWN_STATE)
+PARTS = ("weights", "optimizer", *OPTIONAL_PARTS)  # a checkpoint has those that its record lists
 RECORD = "checkpoint.json"
 PARTIAL = ".partial"
 
@@ -70,7 +72,7 @@ def replacing(out: Path) -> Iterator[Path]:
 def write_checkpoint(folder: Path, parts: dict[str, Arrays], record: dict[str, Any]) -> None:
     for arrays in parts.values():
         for name, array in arrays.items():
-            if not np.isfinite(array).all():
+            if not np.isfinite(array).all() and not name.endswith("/"):  # a counter may start at infinity
                 raise TrainingError(f"{name} is not finite, so it was not saved. Lower algorithm.learning_rate.")
     ours = {RECORD, *(f"{part}.safetensors" for part in (*PARTS, *parts))}
     if folder.exists() and (not folder.is_dir() or {path.name for path in folder.iterdir()} - ours):
@@ -83,8 +85,7 @@ def write_checkpoint(folder: Path, parts: dict[str, Arrays], record: dict[str, A
             data = safetensors.numpy.save({name: np.array(array, order="C") for name, array in arrays.items()})
             write_file(partial / f"{part}.safetensors", data)
             checksums[part] = hashlib.sha256(data).hexdigest()
-        record = {"format_version": FORMAT_VERSION, **record, "sha256": checksums}
-        write_file(partial / RECORD, json.dumps({**record, "record_sha256": _digest(record)}, indent=1).encode())
+        write_record(partial, {"format_version": FORMAT_VERSION, **record, "sha256": checksums})
         _sync_folder(partial)
         if folder.exists():
             shutil.rmtree(old, ignore_errors=True)
@@ -94,6 +95,10 @@ def write_checkpoint(folder: Path, parts: dict[str, Arrays], record: dict[str, A
         shutil.rmtree(old, ignore_errors=True)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def write_record(folder: Path, record: dict[str, Any]) -> None:
+    write_file(folder / RECORD, json.dumps({**record, "record_sha256": _digest(record)}, indent=1).encode())
 
 
 def read_versioned(file: Path, newest: int, damaged: UserError) -> dict[str, Any]:
@@ -130,8 +135,11 @@ def read_arrays(folder: Path, part: str) -> Arrays:
 
 
 def read_statistics(folder: Path, part: str) -> Statistics:
-    arrays = read_arrays(folder, part) if part in read_record(folder)["sha256"] else {}
-    return {key: Moments.from_array(array) for key, array in arrays.items()}
+    return {key: Moments.from_array(array) for key, array in read_optional(folder, part).items()}
+
+
+def read_optional(folder: Path, part: str) -> Arrays:
+    return read_arrays(folder, part) if part in read_record(folder)["sha256"] else {}
 
 
 def _damaged(folder: Path, cause: str) -> DamagedCheckpointError:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from parlzoo.common.types import Output
+
 Tree = Any
 
 
@@ -14,6 +16,8 @@ def apply(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
         return {key: apply(function, tree[key], *(other[key] for other in others)) for key in sorted(tree)}
     if isinstance(tree, (tuple, list)):
         items = [apply(function, *matching) for matching in zip(tree, *others, strict=True)]
+        if isinstance(tree, Output) and tree.extras:
+            return Output(*items, **apply(function, tree.extras, *(other.extras for other in others)))
         return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
     return function(tree, *others)
 

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from parlzoo.config.algorithm_settings import AlgorithmConfig
 from parlzoo.config.loader import Key, Layer
-from parlzoo.config.schema import SECTIONS, Config, Section
+from parlzoo.config.schema import SECTIONS, Config
+from parlzoo.config.values import Section
 from parlzoo.errors import suggest
 
 
@@ -25,11 +27,11 @@ def blame(layers: list[Layer], key: Key, problem: str) -> str:
     return Layer("the defaults", {}).describe(key, problem)
 
 
-def explain(error: Any) -> str:
+def explain(error: Any, algorithm: type[Section] = AlgorithmConfig) -> str:
     """What is wrong with a key of the config, from one of pydantic's errors."""
     key, value = error["loc"], error["input"]
     if error["type"] == "extra_forbidden":
-        return _explain_unknown(key)
+        return _explain_unknown(key, {**SECTIONS, "algorithm": algorithm})
     if error["type"] == "invalid_key":
         return "is not a key. Inside { }, a comma ends a value: write numbers as 200000."
     if error["type"] == "missing":
@@ -44,13 +46,13 @@ def explain(error: Any) -> str:
     return reason(error) + suggest(str(value), choices)
 
 
-def _explain_unknown(key: Key) -> str:
+def _explain_unknown(key: Key, sections: dict[str, type[Section]]) -> str:
     name = str(key[-1])
-    homes: dict[str, type[Section]] = {"": Config, **SECTIONS}
+    homes: dict[str, type[Section]] = {"": Config, **sections}
     if places := [f"under `{h}`" if h else "at the top level" for h, s in homes.items() if name in s.model_fields]:
         return f"is misplaced: it belongs {' or '.join(places)}."
     near = homes[key[0]].model_fields if len(key) == 2 else [*Config.model_fields, "overrides"]
-    everywhere = [f"{home}.{field}" for home, section in SECTIONS.items() for field in section.model_fields]
+    everywhere = [f"{home}.{field}" for home, section in sections.items() for field in section.model_fields]
     if name in everywhere:
         return f"is a dotted key. In a file, put `{name.split('.')[1]}` under `{name.split('.')[0]}`."
     hint = suggest(name, near) or suggest(name, (field.split(".")[1] for field in everywhere))

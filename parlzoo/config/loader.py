@@ -42,6 +42,7 @@ class Layer:
     lines: dict[Key, int] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     prefix: Key = ()  # where `values` sits in the file
+    algorithm: type | None = None  # the class itself, where `algorithm.source` can only name it
 
     def describe(self, key: Key, problem: str) -> str:
         key = self.prefix + key

@@ -4,16 +4,24 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from parlzoo.common import sources
 from parlzoo.config import registry
+from parlzoo.config.algorithm_settings import (
+    BUILT_IN,
+    AlgorithmConfig,
+    AlgorithmSection,
+    AlgorithmSettings,
+    with_built_in_keys,
+)
 from parlzoo.config.defaults import Kind, Values, defaults, merge
 from parlzoo.config.diagnostics import blame, explain
 from parlzoo.config.loader import Key, Layer
 from parlzoo.config.registry import ALGORITHMS, EnvName
-from parlzoo.config.schema import BUILT_IN_MODEL_KEYS, SECTIONS, AlgorithmConfig, Config, EnvConfig
+from parlzoo.config.schema import BUILT_IN_MODEL_KEYS, SECTIONS, Config, EnvConfig
 from parlzoo.errors import ConfigError, UserError, suggest
 
 _MAX_SHOWN = 40
@@ -41,10 +49,11 @@ def resolve(layers: Sequence[Layer], kind: Kind = "vector") -> Config:
         ):
             earlier.pop("sequence_length", None)  # a run's config.yaml spells out that default
         given = merge(given, layer.values)
-    algorithm = given.get("algorithm", {}).get("name", AlgorithmConfig().name)
+    algorithm, settings = _find_algorithm(given.get("algorithm", {}), active, problems)
     implied = {"env": {"name": env.name, **env.settings}} if env else {}
     recipe = env.family.defaults(algorithm, kind, merge(given, implied)["env"]) if env else defaults(algorithm, kind)
-    config = Config.model_validate(merge(recipe, given, implied))
+    config = Config.model_validate(merge(recipe, {"algorithm": settings.own_defaults()}, given, implied))
+    config = _with_own_settings(config, settings, active, problems)
 
     for key, problem in _conflicts(config, given, env):
         problems.append(blame(active, key, problem))
@@ -52,6 +61,61 @@ def resolve(layers: Sequence[Layer], kind: Kind = "vector") -> Config:
         more = ["...and more."] if len(problems) > _MAX_SHOWN else []
         raise ConfigError("\n".join(problems[:_MAX_SHOWN] + more))
     return env.family.adjust(_fill_in(config, given))
+
+
+def algorithm_config(name: str, settings: Values, declared: type[AlgorithmSettings] = AlgorithmSettings) -> Any:
+    """The settings of an algorithm that is built by hand, over its defaults for vector observations."""
+    values, own = (
+        {**defaults(name, "vector")["algorithm"], **declared.own_defaults(), **settings},
+        with_built_in_keys(declared),
+    )
+    try:
+        config = own.model_validate(values)
+    except ValidationError as invalid:
+        raise ConfigError("\n".join(" ".join(_explain_setting(error, own)) for error in invalid.errors())) from None
+    if problems := config.problems():
+        raise ConfigError("\n".join(f"{key} {reason}" for key, reason in problems))
+    return config
+
+
+def _find_algorithm(given: Values, layers: list[Layer], problems: list[str]) -> tuple[str, type[AlgorithmSettings]]:
+    """Its name and its settings. Only a class of the user's is imported for this."""
+    name, source = given.get("name", AlgorithmConfig().name), given.get("source")
+    naming = [layer for layer in layers if layer.values.get("algorithm", {}).get("source")]
+    found: Any = naming[-1].algorithm if source else None
+    try:
+        if found is None and (source or (name in ALGORITHMS and name not in BUILT_IN)):
+            found = sources.load(source or ALGORITHMS[name])
+    except UserError as error:
+        problems.append(blame(layers, ("algorithm", "source"), f"is wrong. {error}"))
+        return name, AlgorithmSection  # which of its keys are right can't be told
+    own_name = getattr(found, "name", name)  # a subclass starts from the defaults of the algorithm that it extends
+    if (name := str(given.get("name", own_name))) not in (*ALGORITHMS, own_name if found else None):
+        problem = f"is {name!r}, but should be one of {', '.join(ALGORITHMS)}.{suggest(name, ALGORITHMS)}"
+        problems.append(blame(layers, ("algorithm", "name"), problem))
+    settings = getattr(found, "Settings", AlgorithmSettings)
+    if not (isinstance(settings, type) and issubclass(settings, AlgorithmSettings)):
+        raise ConfigError(f"{found.__name__}.Settings must extend its base's, as in `class Settings(PPO.Settings):`.")
+    return name, settings
+
+
+def _with_own_settings(
+    config: Config, settings: type[AlgorithmSettings], layers: list[Layer], problems: list[str]
+) -> Config:
+    own = settings if settings is AlgorithmSection else with_built_in_keys(settings)
+    try:
+        values = own.model_validate(dict(config.algorithm)).model_dump(mode="json")
+    except ValidationError as invalid:
+        for error in invalid.errors()[:_MAX_SHOWN]:
+            key, problem = _explain_setting(error, own)
+            problems.append(blame(layers, ("algorithm", key), problem))
+        return config
+    return config.model_copy(update={"algorithm": AlgorithmSection.model_validate(values)})
+
+
+def _explain_setting(error: Any, settings: type[AlgorithmSettings]) -> tuple[str, str]:
+    key = str(error["loc"][0])
+    return key, explain({**error, "loc": ("algorithm", key)}, settings)
 
 
 def _fill_in(config: Config, given: Values) -> Config:
@@ -85,6 +149,7 @@ def check_layer(layer: Layer, problems: list[str]) -> Layer:
     except ValidationError:  # a key that is not text: it has been reported
         values = {}
     holders = [*(values.get(section, {}) for section in SECTIONS), *values.get("env", {}).get("wrappers", [])]
+    holders += values.get("run", {}).get("callbacks", [])
     for holder, key in [*((holder, "source") for holder in holders), (values.get("env", {}), "name")]:
         if holder.get(key):
             holder[key] = (_anchor_env if key == "name" else sources.anchor)(holder[key].strip(), layer.folder)
@@ -129,9 +194,6 @@ def _parse_env(name: str, layers: list[Layer], problems: list[str]) -> EnvName |
 
 def _conflicts(config: Config, given: Values, env: EnvName | None) -> Iterator[tuple[Key, str]]:
     algorithm, count = config.algorithm, config.env.num_envs
-    if algorithm.name not in ALGORITHMS:
-        hint = suggest(algorithm.name, ALGORITHMS)
-        yield ("algorithm", "name"), f"is {algorithm.name!r}, but should be one of {', '.join(ALGORITHMS)}.{hint}"
     for key, problem in algorithm.problems():
         yield ("algorithm", key), problem
     sequences = config.batch_steps // algorithm.length
@@ -144,9 +206,10 @@ def _conflicts(config: Config, given: Values, env: EnvName | None) -> Iterator[t
             yield ("model", key), "is for the built-in model, but model.source is set. Remove one of the two."
     if config.model.kwargs and not config.model.source:
         yield ("model", "kwargs"), "is for your own model. Set model.source too."
-    parts = ("model", "algorithm", "agent")
+    parts = ("model", "agent")
     named: list[tuple[Key, str | None]] = [((part, "source"), getattr(config, part).source) for part in parts]
     named += [(("env", "wrappers", index), wrapper.source) for index, wrapper in enumerate(config.env.wrappers)]
+    named += [(("run", "callbacks", index), each.source) for index, each in enumerate(config.run.callbacks)]
     for place, source in named:
         if source and source.endswith(".py"):
             yield place, f"names no class or function. Write it as {source}:NAME."

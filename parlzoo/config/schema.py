@@ -1,16 +1,23 @@
-"""Every config key. docs/config.md describes them, and `defaults.py` has what differs by algorithm."""
+"""Every config key. docs/config.md describes them, and `algorithm_settings.py` has the `algorithm` section."""
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator
+from pydantic import BeforeValidator, Field, PrivateAttr
 
 from parlzoo.common.moments import Statistics
 from parlzoo.config import registry
-from parlzoo.config.values import Amount, Count, Device, Fraction, Kwargs, Positive, Schedule, Whole, Word, one_of
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, ser_json_inf_nan="constants")
+from parlzoo.config.algorithm_settings import BUILT_IN, AlgorithmSection
+from parlzoo.config.values import (
+    Count,
+    Device,
+    Fraction,
+    Kwargs,
+    Positive,
+    Section,
+    Whole,
+    Word,
+    one_of,
+)
 
 
 class Wrapper(Section):
@@ -18,12 +25,21 @@ class Wrapper(Section):
     kwargs: Kwargs = {}
 
 
+def _allow_bare_names(value: Any) -> Any:
+    return [{"source": each} if isinstance(each, str) else each for each in value] if isinstance(value, list) else value
+
+
+_OneOrMany = BeforeValidator(lambda value: [] if value is None else [value] if isinstance(value, str) else value)
+Sources = Annotated[list[Wrapper], BeforeValidator(_allow_bare_names), _OneOrMany]
+
+
 class EnvConfig(Section):
     name: str = "Pong"
     num_envs: Count = 32
     kwargs: Kwargs = {}
-    wrappers: list[Wrapper] = []
+    wrappers: Sources = []
     max_episode_steps: Count | None = None
+    log_info: Annotated[list[str], _OneOrMany] = []
     timeout: Positive = 60.0
     startup_timeout: Positive = 120.0
     image_size: Annotated[Count, Field(ge=16, le=256)] = 42
@@ -43,12 +59,6 @@ class EnvConfig(Section):
         config._statistics = dict(statistics)
         return config
 
-    @field_validator("wrappers", mode="before")
-    @classmethod
-    def _allow_bare_names(cls, value: Any) -> Any:
-        entries = [] if value is None else [value] if isinstance(value, str) else value
-        return [{"source": w} if isinstance(w, str) else w for w in entries] if isinstance(entries, list) else entries
-
 
 class ModelConfig(Section):
     source: str | None = None
@@ -65,49 +75,6 @@ class ModelConfig(Section):
 
 
 BUILT_IN_MODEL_KEYS = tuple(key for key in ModelConfig.model_fields if key not in ("source", "kwargs"))
-
-
-class AlgorithmConfig(Section):
-    name: Annotated[str, Word] = "impala"
-    source: str | None = None
-    gamma: Fraction = 0.99
-    trace_lambda: Fraction = 0.9
-    rollout_length: Count = 16
-    sequence_length: Count | None = None
-    burn_in: Whole = 0
-    epochs: Annotated[Count, Field(le=1000)] = 1
-    minibatches: Count = 1
-    optimizer: Annotated[Literal["adam", "muon"], Word] = "adam"
-    learning_rate: Amount = 1e-3
-    learning_rate_schedule: Schedule = "linear"
-    entropy_weight: Amount = 0.01
-    entropy_schedule: Schedule = "constant"
-    value_weight: Amount = 0.5
-    max_grad_norm: Positive = 0.5
-    normalize_advantages: bool = False
-    scale_values: bool = True
-    clip_range: Positive = 0.2
-    collect_ahead: bool = False
-    clip_rho: Positive = 1.0
-    clip_pg_rho: Positive = 1.0
-
-    @property
-    def length(self) -> int:
-        """The steps in one sequence."""
-        return self.sequence_length or self.rollout_length
-
-    def problems(self) -> list[tuple[str, str]]:
-        """The keys that don't fit the others, each with the reason."""
-        found = []
-        if self.rollout_length % self.length:
-            reason = f"is {self.length}, but must divide algorithm.rollout_length ({self.rollout_length})"
-            found.append(("sequence_length", f"{reason}. Change either."))
-        if self.burn_in and (self.burn_in > self.length or self.length == self.rollout_length):
-            fix = "Set sequence_length below rollout_length, and burn_in to no more than sequence_length."
-            found.append(("burn_in", f"replays the end of the sequence before, in the same rollout. {fix}"))
-        if self.collect_ahead and self.name != "ppo":
-            found.append(("collect_ahead", "is for PPO: IMPALA always does it, and A2C's loss can't. Remove it."))
-        return found
 
 
 class AgentConfig(Section):
@@ -128,6 +95,8 @@ class RunConfig(Section):
     log_interval: Annotated[Count, Field(le=5000)] = 5000
     eval_interval: Whole = 0
     eval_episodes: Annotated[Whole, Field(le=100_000)] = 10
+    callbacks: Sources = []
+    tensorboard: bool = False
 
 
 class Config(Section):
@@ -137,7 +106,7 @@ class Config(Section):
     device: Device = "auto"
     env: EnvConfig = EnvConfig()
     model: ModelConfig = ModelConfig()
-    algorithm: AlgorithmConfig = AlgorithmConfig()
+    algorithm: AlgorithmSection = AlgorithmSection()
     agent: AgentConfig = AgentConfig()
     actors: ActorsConfig = ActorsConfig()
     run: RunConfig = RunConfig()
@@ -149,10 +118,15 @@ class Config(Section):
 
     def keys_of_other_algorithms(self) -> dict[str, str]:
         """The dotted keys that only another built-in algorithm reads, each with its name."""
-        readers = {"clip_range": "ppo", "clip_rho": "impala", "clip_pg_rho": "impala"}
-        is_built_in = not self.algorithm.source and self.algorithm.name in ("impala", "a2c", "ppo")
-        others = {f"algorithm.{key}": name for key, name in readers.items()} | {"actors.max_lag": "impala"}
-        return {key: name for key, name in others.items() if is_built_in and name != self.algorithm.name}
+        if self.algorithm.source or (own := BUILT_IN.get(self.algorithm.name)) is None:
+            return {}
+        keys = {
+            f"algorithm.{k}": name
+            for name, each in BUILT_IN.items()
+            for k in each.model_fields
+            if k not in own.model_fields
+        }
+        return keys if self.algorithm.name == "impala" else keys | {"actors.max_lag": "impala"}
 
     def to_json(self) -> dict[str, Any]:
         values = self.model_dump(mode="json")

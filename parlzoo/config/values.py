@@ -7,7 +7,16 @@ import unicodedata
 from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PlainSerializer, WrapValidator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    WrapValidator,
+)
 from pydantic_core import PydanticCustomError
 
 TUPLE = "__tuple__"
@@ -109,3 +118,7 @@ Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
 Schedule = Annotated[Any, AfterValidator(_schedule)]
 Kwargs = Annotated[dict[str, JsonValue], WrapValidator(_kwargs), PlainSerializer(_tagged)]
 Device = Annotated[str, Word, AfterValidator(_device)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, ser_json_inf_nan="constants")

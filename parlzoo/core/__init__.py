@@ -5,5 +5,6 @@ from parlzoo.core.agent import Agent
 from parlzoo.core.algorithm import Algorithm
 from parlzoo.core.batch import Batch, Minibatch
 from parlzoo.core.model import Model
+from parlzoo.core.optimizer import Optimizer
 
-__all__ = ["Agent", "Algorithm", "Batch", "Minibatch", "Model"]
+__all__ = ["Agent", "Algorithm", "Batch", "Minibatch", "Model", "Optimizer"]

@@ -19,6 +19,8 @@ class Batch(NamedTuple):
     terminated: np.ndarray  # [T, B]: the return ends with this step
     truncated: np.ndarray  # [T, B]: a time limit cut the episode after this step
     final_value: np.ndarray  # [T, B]: where truncated, the value of the episode's true last observation
+    next_observation: Tree = None  # [T, B, ...]: what each action led to, even at an episode's end; if asked for
+    info: dict[str, np.ndarray] | None = None  # [T, B, ...]: the entries of `info` that were asked for
 
     def rewards_and_discounts(self, gamma: float) -> tuple[np.ndarray, np.ndarray]:
         """What a return is made of. No trace crosses an end, so a cut episode is paid its remaining value."""
@@ -36,3 +38,7 @@ class Minibatch(NamedTuple):
     policy: Any  # [L, N, P]: the actor's
     targets: dict[str, Any]  # [L, N] each: what `Algorithm.targets` returned
     entropy_weight: Any  # a scalar, on its schedule
+    reward: Any = None  # [L, N]: as learning sees it
+    ended: Any = None  # [L, N]: bool; terminated or truncated
+    next_observation: Tree = None  # [L, N, ...], float32: if `Algorithm.reads_next_observation`
+    info: dict[str, Any] | None = None  # [L, N, ...] for each of `Algorithm.info_shapes`

@@ -4,35 +4,67 @@ Paddle's optimizers key their state by process-wide generated names, so it can't
 second model, and their clipping costs several times the update. Here state is keyed by parameter path.
 """
 
+import contextlib
 import math
 from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import paddle
 from paddle import Tensor, nn
 
+from parlzoo.common import tree
 from parlzoo.errors import ModelError, TrainingError
-from parlzoo.layers import ActorCritic
+from parlzoo.layers.heads import Head
 from parlzoo.layers.kernels.parallel import in_threads
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-5
 
 
 class Optimizer:
-    """Adam (Kingma and Ba, 2015). With `muon`, hidden matrices take Muon's step (Jordan et al., 2024) instead."""
+    """Adam (Kingma and Ba, 2015), with clipping by the global norm.
+
+    Args:
+        model: Any layer.
+        max_grad_norm: A longer gradient is scaled down to this.
+        muon: Whether hidden matrices take Muon's step (Jordan et al., 2024) instead.
+    """
 
     def __init__(self, model: nn.Layer, max_grad_norm: float, muon: bool = False) -> None:
         self.max_grad_norm = max_grad_norm
         self.parameters = dict(model.named_parameters())  # frozen ones too, which may thaw at any time
         self._built_frozen, self._missed = self.frozen, Counter[str]()  # the steps that each sat out, frozen
-        heads = {id(p) for layer in model.sublayers() if isinstance(layer, ActorCritic) for p in layer.parameters()}
+        heads = {
+            id(p) for layer in model.sublayers() if isinstance(layer, Head | nn.Embedding) for p in layer.parameters()
+        }
         self._matrices = {name for name, p in self.parameters.items() if muon and p.ndim > 1 and id(p) not in heads}
+        self._layers = [layer for layer in model.sublayers() if isinstance(layer, nn.Linear | nn.Conv2D)]
         self._moments: dict[str, Tensor] = {}  # made at the first step: an actor never needs them
         self.steps = 0
 
     @property
     def frozen(self) -> frozenset[str]:
         return frozenset(name for name, parameter in self.parameters.items() if parameter.stop_gradient)
+
+    def find_output_layers(self, forward: Callable[[], Any]) -> None:
+        """Before the first step, leave to Adam each layer that reaches the result of `forward` through no other."""
+        if self.steps or not self._matrices:
+            return
+        cuts: list[tuple[nn.Layer, Tensor]] = []
+
+        def cut(layer: nn.Layer, _: Any, result: Tensor) -> Tensor:
+            cuts.append((layer, result.detach()))
+            cuts[-1][1].stop_gradient = False
+            return cuts[-1][1]
+
+        with contextlib.ExitStack() as stack:
+            for layer in self._layers:
+                stack.callback(layer.register_forward_post_hook(cut).remove)
+            results = [result.sum() for result in tree.leaves(forward()) if not result.stop_gradient]
+        reached = paddle.grad(results, [x for _, x in cuts], allow_unused=True) if results and cuts else []
+        last = {id(layer.weight) for (layer, _), grad in zip(cuts, reached, strict=False) if grad is not None}
+        self._matrices = {name for name in self._matrices if id(self.parameters[name]) not in last}
 
     def step(self, learning_rate: float) -> float:
         """Apply and clear the gradients. Returns their norm before clipping."""
@@ -68,6 +100,8 @@ class Optimizer:
 
     def set_state(self, state: dict[str, np.ndarray]) -> None:
         moments = {key: array for key, array in state.items() if not key.startswith(("steps", "missed/", "frozen/"))}
+        if any(key.startswith("momentum/") for key in moments):  # a run keeps the choice that it began with
+            self._matrices -= {key.partition("/")[2] for key in moments if not key.startswith("momentum/")}
         for key, array in moments.items():
             kind, _, name = key.partition("/")
             fits = name in self.parameters and list(array.shape) == list(self.parameters[name].shape)

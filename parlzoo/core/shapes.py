@@ -4,6 +4,7 @@ import logging
 from typing import Any, NamedTuple
 
 import paddle
+from gymnasium.spaces import Dict
 from paddle import Tensor, nn
 
 from parlzoo.common import Output, Tree, paddle_compat, tree
@@ -12,7 +13,8 @@ from parlzoo.common.spaces import Spaces
 from parlzoo.core.model import Model, run_model
 from parlzoo.core.tensors import device_of, on_device, to_tensors
 from parlzoo.errors import ModelError, UserError, summarize
-from parlzoo.layers import ActorCritic, Core, Normalize
+from parlzoo.layers import Core, Normalize
+from parlzoo.layers.heads import Head
 
 _STEPS, _ROWS = 3, 7  # sizes that are easy to tell from a layer's own
 _LEADING = {_STEPS * _ROWS: "N", _ROWS: "B", _STEPS: "T"}
@@ -45,6 +47,17 @@ def trace_shapes(model: Model, spaces: Spaces) -> list[LayerShapes]:
     if before != after:
         raise ModelError(f"forward returned a state of {after}, but initial_state gives {before}. Make them alike.")
     return list(tracer.rows.values())
+
+
+def check_privileged(model: Model, spaces: Spaces) -> None:
+    known = list(spaces.observation) if isinstance(spaces.observation, Dict) else []
+    if missing := [key for key in model.privileged if key not in known]:
+        raise ModelError(f"The model's `privileged` names {missing[0]!r}, but the observation's entries are {known}.")
+    try:
+        if model.privileged:
+            trace_shapes(model, model.acting_spaces(spaces))
+    except ModelError as error:
+        raise ModelError(f"The policy must work without the privileged entries, but: {error}") from None
 
 
 def warn_of_noise(model: Model) -> None:
@@ -102,7 +115,9 @@ class _Tracer:
                 f"The encoder must return [N, features], but returned {_show_all(result)}.\n"
                 "End it with paddle.nn.Flatten(), and leave the first axis alone."
             )
-        if name == "head" and not (isinstance(result, tuple | list) and len(result) == 2):
+        if name == "head" and not (
+            isinstance(result, tuple | list) and (len(result) == 2 or hasattr(result, "policy"))
+        ):
             raise ModelError("The head must return a policy and a value. End it with parlzoo.layers.ActorCritic.")
 
     @staticmethod
@@ -128,7 +143,7 @@ def _misfit(layer: nn.Layer, shape: list[int]) -> tuple[str, str] | None:
         return f"[N, {', '.join(map(str, layer.shape))}]", "Put it first, and give it the observation space."
     if isinstance(layer, nn.Linear):
         width, argument = layer.weight.shape[0], "in_features"
-    elif isinstance(layer, Core | ActorCritic | nn.LSTMCell | nn.GRUCell | nn.SimpleRNNCell):
+    elif isinstance(layer, Core | Head | nn.LSTMCell | nn.GRUCell | nn.SimpleRNNCell):
         width, argument = layer.input_size, "input_size"
     else:
         return None

@@ -1,6 +1,7 @@
 """Static graph: a function of tensors, traced into one program that Paddle runs forward and backward."""
 
 import contextlib
+import os
 import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -9,7 +10,19 @@ import paddle
 from paddle import Tensor
 
 from parlzoo.common import Tree, paddle_compat, tree
-from parlzoo.errors import ModelError, summarize
+from parlzoo.common.deadline import deadline
+from parlzoo.errors import ModelError, UserError, summarize
+
+
+def _compile_deadline() -> contextlib.AbstractContextManager:
+    seconds = os.environ.get("PARLZOO_COMPILE_TIMEOUT", "900")
+    if not seconds.isdecimal() or not 0 < int(seconds) < 10**6:
+        raise UserError(f"PARLZOO_COMPILE_TIMEOUT is {seconds!r}. Set it to a number of seconds, such as 900.")
+    return deadline(
+        int(seconds),
+        f"error: Paddle did not compile the static graph within {seconds} s, so the process is ended. Any checkpoint "
+        "is intact. Use --graph dynamic, lower algorithm.sequence_length, or raise PARLZOO_COMPILE_TIMEOUT.",
+    )
 
 
 class Compiled:
@@ -28,7 +41,7 @@ class Compiled:
         if key in self._programs:
             return self._programs[key](arguments)
         program = self._compile(tree.apply(lambda _: 0, arguments))
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), paddle_compat.without_merging_ops(), _compile_deadline():
             warnings.filterwarnings("ignore", "Tensor do not have 'place'")  # Paddle's own ops cause it
             result = program(arguments)
         self._programs[key] = program

@@ -14,8 +14,8 @@ from parlzoo.common.actions import to_env_action
 from parlzoo.common.moments import Moments, Statistics
 from parlzoo.common.spaces import Spaces
 from parlzoo.distributed import Heartbeat, Phase
-from parlzoo.envs import running_statistics, wrappers
-from parlzoo.envs.vec_env import Scorekeeper, Step, VecEnv, first_step
+from parlzoo.envs import infos, running_statistics, wrappers
+from parlzoo.envs.vec_env import Episode, Scorekeeper, Step, VecEnv, first_step
 from parlzoo.errors import TrainingError, UserError, summarize
 
 View = tuple[Tree, np.ndarray | None]  # an observation and its mask
@@ -30,6 +30,7 @@ class Outcome(NamedTuple):
     reward: float  # as its wrappers gave it
     terminated: bool
     truncated: bool
+    info: dict
 
 
 class CheckedVecEnv(VecEnv):
@@ -39,6 +40,7 @@ class CheckedVecEnv(VecEnv):
         self.num_envs, self._scorekeeper, self._heartbeat = num_envs, Scorekeeper(num_envs), heartbeat
         self._slots, self._shared = np.arange(num_envs), dict[str, running_statistics.Shared]()
         self._opening: Step | None = None
+        self._last_values = infos.LastValues()
 
     def receive(self) -> Step:
         if self._opening is not None:
@@ -46,8 +48,9 @@ class CheckedVecEnv(VecEnv):
             return opening
         with self._heartbeat.during(Phase.STEPPING), blame("running"):
             outcomes = self._advance()
+            read = infos.for_learning([each.info for each in outcomes.values()], self.info_shapes)
         slots = np.array(list(outcomes))
-        views, finals, *numbers = zip(*outcomes.values(), strict=True)
+        views, finals, *numbers, _ = zip(*outcomes.values(), strict=True)
         true_reward, reward, terminated, truncated = map(np.array, numbers)
         (observation, mask), ended = stack(views), terminated | truncated
         final_observation, final_mask = stack(finals) if ended.any() else (None, None)
@@ -61,8 +64,9 @@ class CheckedVecEnv(VecEnv):
             terminated=terminated,
             truncated=truncated & ~terminated,
             final_observation=final_observation,
-            episodes=self._scorekeeper.count(slots, true_reward, ended),
+            episodes=self._with_info(self._scorekeeper.count(slots, true_reward, ended), outcomes),
             final_mask=final_mask,
+            info=read or None,
         )
 
     def statistics(self) -> Statistics:
@@ -78,6 +82,13 @@ class CheckedVecEnv(VecEnv):
     def _advance(self) -> dict[int, Outcome]:
         """Carry out the actions that were sent. Returns the outcomes of at least one slot."""
         raise NotImplementedError
+
+    def _with_info(self, episodes: list[Episode], outcomes: dict[int, Outcome]) -> list[Episode]:
+        if not (keys := self.log_info):
+            return episodes
+        for slot, outcome in outcomes.items():
+            self._last_values.note(slot, outcome.info, keys)
+        return [e._replace(info=self._last_values.take(e.slot, outcomes[e.slot].info, keys)) for e in episodes]
 
     def _read_spaces(self, env: Any, space: gymnasium.Space, action_space: gymnasium.Space, *first: Any) -> None:
         masked = masks.read_mask(action_space, *first) is not None
@@ -157,10 +168,10 @@ class GymVecEnv(CheckedVecEnv):
         observation, reward, terminated, truncated, info = _unpack(result, 5, "step", fields)
         if not terminated and not truncated:
             view = self._view(observation, info)
-            return Outcome(view, view, *read_rewards(reward, info), False, False)
-        final, rewards = self._final_view(observation, info), read_rewards(reward, info)
+            return Outcome(view, view, *read_rewards(reward, info), False, False, info)
+        final, rewards, info = self._final_view(observation, info), read_rewards(reward, info), dict(info or {})
         view = self._view(*_unpack(env.reset(), 2, "reset", "observation, info"))
-        return Outcome(view, final, *rewards, bool(terminated), bool(truncated))
+        return Outcome(view, final, *rewards, bool(terminated), bool(truncated), info)
 
 
 def stack(items: Sequence[Tree]) -> Tree:

@@ -1,7 +1,7 @@
 """From a config to running environments, in this process or in a worker."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium
@@ -26,6 +26,7 @@ class EnvSpec(NamedTuple):
     wrappers: tuple[sources.Source, ...] = ()
     step_limit: int | None = None  # a last resort, on top of the environment's own limit
     training: bool = False  # whether its wrappers' running statistics move
+    info_shapes: Mapping[str, tuple[int, ...]] = {}  # as in `VecEnv`
 
     @classmethod
     def of(cls, config: EnvConfig, factory: Callable[..., Any] | None = None) -> "EnvSpec":
@@ -56,7 +57,9 @@ class EnvSpec(NamedTuple):
 
     def open(self, seeds: Sequence[int], heartbeat: Heartbeat | None = None) -> VecEnv:
         """One slot for each seed, in this process."""
-        return self.family.open(self, seeds, heartbeat)
+        envs = self.family.open(self, seeds, heartbeat)
+        envs.info_shapes, envs.log_info = self.info_shapes, self.config.log_info
+        return envs
 
     def open_watched(self, seeds: Sequence[int], in_worker: bool = True) -> VecEnv:
         """Like `open`, but code that could hang or crash runs in a worker, under the time-outs."""

@@ -1,7 +1,7 @@
 """The batched interface. A slot is one stream of episodes, and keeps its id for good."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ class Episode(NamedTuple):
     slot: int
     score: float
     length: int
-    info: dict[str, float] | None = None  # what its family counts besides
+    info: dict[str, float] | None = None  # what its family counts besides, or `env.log_info` names
 
 
 class Step(NamedTuple):
@@ -34,6 +34,7 @@ class Step(NamedTuple):
     final_observation: Tree  # like `observation`, but the last of its episode where `first`; None if none ended
     episodes: list[Episode]
     final_mask: np.ndarray | None = None  # goes with `final_observation`
+    info: dict[str, np.ndarray] | None = None  # the entries that `VecEnv.info_shapes` asks for
 
     def inputs(self, previous_action: np.ndarray) -> Inputs:
         """What the model reads next. Nothing of an episode that ended is in it."""
@@ -57,6 +58,8 @@ class VecEnv(ABC):
     spaces: Spaces
     num_envs: int
     asynchronous = False
+    info_shapes: Mapping[str, tuple[int, ...]] = {}  # the entries of `info` that each step should bring
+    log_info: Sequence[str] = ()  # those whose last value each episode should bring
     own_size: int | None = None  # set if it has this many slots, however many were asked for
     notices: Sequence[str] = ()  # what the user should hear once, before training
 

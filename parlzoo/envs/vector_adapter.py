@@ -109,7 +109,9 @@ class VectorAdapter(CheckedVecEnv):
             for slot, ((last, reward, terminated, truncated), now) in self._vector.step(self._actions).items():
                 view = self._view(*now)
                 final = self._final_view(*last) if terminated or truncated else view
-                outcomes[slot] = Outcome(view, final, *read_rewards(reward, last[1]), bool(terminated), bool(truncated))
+                outcomes[slot] = Outcome(
+                    view, final, *read_rewards(reward, last[1]), bool(terminated), bool(truncated), last[1]
+                )
         return outcomes
 
 

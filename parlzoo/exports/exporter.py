@@ -39,7 +39,7 @@ def export(source: str | Path | runs.Run, out: str | Path, format: str = "paddle
     require_paddle()
     from parlzoo.factory import restore
 
-    agent, spaces, env_config = restore(checkpoint, model, "cpu", 0)
+    agent, spaces, env_config = restore(checkpoint, model, "cpu", 0, model_only=True)
     return export_agent(agent, spaces, Path(out), format, env_config)
 
 
@@ -53,6 +53,7 @@ def export_agent(
     from parlzoo.exports.parity import check_parity
 
     model = agent.algorithm.model
+    spaces = model.acting_spaces(spaces)
     ports, files = compile_step(model, spaces)
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch)

@@ -7,10 +7,11 @@ require_paddle()
 from parlzoo.layers.cores import GRU, LSTM, Cell, Core, Stack, reset_state  # noqa: E402
 from parlzoo.layers.distributions import distribution  # noqa: E402
 from parlzoo.layers.encoders import DictEncoder, grid, mlp, nature, resnet, small  # noqa: E402
-from parlzoo.layers.heads import ActorCritic  # noqa: E402
+from parlzoo.layers.heads import ActorCritic, PolicyHead, ValueHead  # noqa: E402
 from parlzoo.layers.preprocess import Normalize, OneHot, Scale  # noqa: E402
 from parlzoo.layers.time_axis import over_time  # noqa: E402
+from parlzoo.layers.tower import Tower  # noqa: E402
 
 __all__ = ["DictEncoder", "Normalize", "OneHot", "Scale", "grid", "mlp", "nature", "resnet", "small"]  # encoders
 __all__ += ["GRU", "LSTM", "Cell", "Core", "Stack", "over_time", "reset_state"]  # cores
-__all__ += ["ActorCritic", "distribution"]  # heads
+__all__ += ["ActorCritic", "PolicyHead", "Tower", "ValueHead", "distribution"]  # heads

@@ -37,12 +37,39 @@ class ActionRange(nn.Layer):
         return cast((amount - self.offset) / self.scale, "float32")
 
 
-class ActorCritic(nn.Layer):
+class Head(nn.Layer):
+    """What the three heads share. Their outputs are in the environment's units, while their weights work near 1."""
+
+    def __init__(self, input_size: int, action_space: Space | None, has_value: bool) -> None:
+        super().__init__()
+        self.input_size = input_size
+        if action_space is not None:
+            self._logits, amounts = sum(actions.branches(action_space)), actions.amounts(action_space)
+            self.policy = linear(input_size, self._logits + amounts, gain=0.01)  # it starts near uniform
+            self.log_std = self.create_parameter([amounts], _first_log_std(action_space)) if amounts else None
+            self.action_range = ActionRange.of(action_space)
+        if has_value:
+            self.value = linear(input_size, 1, gain=1.0)
+            self.register_buffer("value_scale", paddle.ones([1]))
+
+    def _policy(self, features: Tensor) -> Tensor:
+        policy = self.policy(features)
+        if self.log_std is None:
+            return policy
+        *logits, mean = paddle.split(policy, [self._logits, self.log_std.shape[0]], -1) if self._logits else [policy]
+        gaussian = (mean, paddle.zeros_like(mean) + self.log_std)
+        gaussian = gaussian if self.action_range is None else self.action_range.to_bounds(*gaussian)
+        return paddle.concat([*(cast(part, gaussian[0].dtype) for part in logits), *gaussian], axis=-1)
+
+    def _value(self, features: Tensor) -> Tensor:
+        return (self.value(features) * self.value_scale).squeeze(-1)
+
+
+class ActorCritic(Head):
     """Maps features `[..., input_size]` to an `Output`: a policy `[..., P]` and a value `[...]`.
 
-    Both are in the environment's units, while the weights behind them work near 1. Amounts are learnt in [-1, 1]
-    and mapped to their bounds. The value is multiplied by `value_scale`, the usual size of a return, which the
-    trainer fits from random play.
+    Amounts are learnt in [-1, 1] and mapped to their bounds. The value is multiplied by `value_scale`, the usual
+    size of a return, which the trainer fits from random play.
 
     Args:
         input_size: The number of features.
@@ -50,26 +77,34 @@ class ActorCritic(nn.Layer):
     """
 
     def __init__(self, input_size: int, action_space: Space) -> None:
-        super().__init__()
-        self.input_size, self._logits = input_size, sum(actions.branches(action_space))
-        amounts = actions.amounts(action_space)
-        # The small gain starts the policy near uniform.
-        self.policy = linear(input_size, self._logits + amounts, gain=0.01)
-        self.value = linear(input_size, 1, gain=1.0)
-        self.log_std = self.create_parameter([amounts], _first_log_std(action_space)) if amounts else None
-        self.action_range = ActionRange.of(action_space)
-        self.register_buffer("value_scale", paddle.ones([1]))
+        super().__init__(input_size, action_space, has_value=True)
 
     def forward(self, features: Tensor) -> Output:
-        policy = self.policy(features)
-        if self.log_std is not None:
-            *logits, mean = (
-                paddle.split(policy, [self._logits, self.log_std.shape[0]], -1) if self._logits else [policy]
-            )
-            gaussian = (mean, paddle.zeros_like(mean) + self.log_std)
-            gaussian = gaussian if self.action_range is None else self.action_range.to_bounds(*gaussian)
-            policy = paddle.concat([*(cast(part, gaussian[0].dtype) for part in logits), *gaussian], axis=-1)
-        return Output(policy, (self.value(features) * self.value_scale).squeeze(-1))
+        return Output(self._policy(features), self._value(features))
+
+
+class PolicyHead(Head):
+    """The policy of `ActorCritic` alone: features `[..., input_size]` to `[..., P]`."""
+
+    def __init__(self, input_size: int, action_space: Space) -> None:
+        super().__init__(input_size, action_space, has_value=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self._policy(features)
+
+
+class ValueHead(Head):
+    """The value of `ActorCritic` alone, with its scale: features `[..., input_size]` to `[...]`."""
+
+    def __init__(self, input_size: int) -> None:
+        super().__init__(input_size, None, has_value=True)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self._value(features)
+
+
+def value_heads(model: nn.Layer) -> list[Head]:
+    return [layer for layer in model.sublayers() if isinstance(layer, ActorCritic | ValueHead)]
 
 
 def _first_log_std(action_space: Space) -> paddle.ParamAttr:

@@ -12,7 +12,17 @@ from parlzoo.reports.entries import Entry
 Settings = dict[str, str]
 
 UNSET = "unset"
-_NO_EFFECT = ("seed", "device", "run.", "env.name", "env.timeout", "env.startup_", "actors.address", "actors.files")
+_NO_EFFECT = (
+    "seed",
+    "device",
+    "run.",
+    "env.name",
+    "env.log_info",
+    "env.timeout",
+    "env.startup_",
+    "actors.address",
+    "actors.files",
+)
 _to_text = functools.partial(json.dumps, ensure_ascii=False, sort_keys=True)
 _SEQUENCE, _ROLLOUT = "algorithm.sequence_length", "algorithm.rollout_length"
 

@@ -10,7 +10,7 @@ from parlzoo.common import Inputs, tree
 from parlzoo.common.base_agent import BaseAgent
 from parlzoo.core import Batch
 from parlzoo.envs import Episode, Step, VecEnv
-from parlzoo.rollout.collector import Collector, empty_batch
+from parlzoo.rollout.collector import Collector
 
 
 def collector_for(envs: VecEnv, agent: BaseAgent, steps: int, state_stride: int | None = None) -> Collector:
@@ -84,6 +84,3 @@ class AsyncCollector(Collector):
         if (more := count - len(self._times)) > 0:
             self._columns = tree.apply(lambda *parts: np.concatenate(parts, 1), self._columns, self._empty(more))
             self._times = np.append(self._times, np.zeros(more, int))
-
-    def _empty(self, count: int) -> Batch:
-        return empty_batch(self.envs.spaces, self.agent.initial_state(1), self.steps, count, self.state_stride)

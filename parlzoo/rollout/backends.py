@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from parlzoo.common import tree
-from parlzoo.common.moments import Statistics
 from parlzoo.common.runtime import thread_count
 from parlzoo.core import Agent
 from parlzoo.core.model import Weights
@@ -20,8 +19,8 @@ from parlzoo.distributed.ray import RemoteWorker, connect
 from parlzoo.distributed.shared_memory import SharedTree
 from parlzoo.envs import EnvSpec
 from parlzoo.factory import AgentSpec
-from parlzoo.rollout.actor import Actor, Rollout
-from parlzoo.rollout.collector import empty_batch
+from parlzoo.rollout.actor import Actor, News, Rollout
+from parlzoo.rollout.collector import Extras, empty_batch
 
 
 class Backend(contextlib.ExitStack):
@@ -42,9 +41,9 @@ class Backend(contextlib.ExitStack):
         """The weights as `ask` takes them, for any number of actors."""
         return weights
 
-    def ask(self, index: int, weights: Any, statistics: Statistics) -> None:
+    def ask(self, index: int, weights: Any, news: News) -> None:
         """Have an actor collect one rollout."""
-        self._workers[index].send("collect", weights, statistics)
+        self._workers[index].send("collect", weights, news)
 
     def wait(self) -> tuple[int, Rollout | WorkerDiedError]:
         """The next actor to answer or to die."""
@@ -69,8 +68,8 @@ class InProcess(Backend):
         self._actor = Actor(*self._specs, self._device, seeds, self._threads, None, None)
         self.callback(self._actor.close)
 
-    def ask(self, index: int, weights: Any, statistics: Statistics) -> None:
-        self._request = (weights, statistics)
+    def ask(self, index: int, weights: Any, news: News) -> None:
+        self._request = (weights, news)
 
     def wait(self) -> tuple[int, Rollout]:
         return 0, self._actor.collect(*self._request)
@@ -80,7 +79,8 @@ class LocalProcesses(Backend):
     def __init__(self, agent_spec: AgentSpec, env_spec: EnvSpec, agent: Agent) -> None:
         super().__init__(agent_spec, env_spec, agent)
         steps, slots = agent.algorithm.config.rollout_length, agent_spec.config.env.num_envs // self._count
-        batch = empty_batch(agent_spec.spaces, agent.initial_state(1), steps, slots, agent.algorithm.state_stride)
+        stride, extras = agent.algorithm.state_stride, Extras.of(agent.algorithm)
+        batch = empty_batch(agent_spec.spaces, agent.initial_state(1), steps, slots, stride, extras)
         self._shared = [SharedTree((agent.get_weights(), batch)) for _ in range(self._count)]
         for shared in self._shared:
             self.callback(shared.block.close)
@@ -89,9 +89,9 @@ class LocalProcesses(Backend):
         self._workers[index] = Worker(f"Actor {index}", *self._place, [self._shared[index].block])
         self._workers[index].host(Actor, *self._specs, self._device, seeds, self._threads, self._shared[index])
 
-    def ask(self, index: int, weights: Any, statistics: Statistics) -> None:
+    def ask(self, index: int, weights: Any, news: News) -> None:
         tree.put(self._shared[index].read()[0], ..., weights)
-        super().ask(index, None, statistics)
+        super().ask(index, None, news)
 
     def wait(self) -> tuple[int, Rollout | WorkerDiedError]:
         index, answer = super().wait()

@@ -1,18 +1,35 @@
 """Steps environments with a player, and records rollouts in which the learner can replay its memory."""
 
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from parlzoo.common import Inputs, Tree, actions, spaces, tree
+from parlzoo.common import Inputs, Tree, actions, observations, spaces, tree
 from parlzoo.common.base_agent import BaseAgent
-from parlzoo.core import Batch
+from parlzoo.core import Agent, Algorithm, Batch
 from parlzoo.envs import Episode, Step, VecEnv
+from parlzoo.errors import UserError
 
 
-def empty_batch(env_spaces: spaces.Spaces, state: Tree, steps: int, slots: int, state_stride: int) -> Batch:
+class Extras(NamedTuple):
+    """What a batch holds only for an algorithm that asks."""
+
+    next_observation: bool = False
+    info_shapes: Mapping[str, tuple[int, ...]] = {}
+
+    @classmethod
+    def of(cls, algorithm: Algorithm) -> "Extras":
+        return cls(algorithm.reads_next_observation, algorithm.info_shapes)
+
+
+NO_EXTRAS = Extras()
+
+
+def empty_batch(
+    env_spaces: spaces.Spaces, state: Tree, steps: int, slots: int, state_stride: int, extras: Extras = NO_EXTRAS
+) -> Batch:
     """`state` is the memory of any number of slots, and gives only the shapes."""
     shape = (steps, slots)
     return Batch(
@@ -25,6 +42,8 @@ def empty_batch(env_spaces: spaces.Spaces, state: Tree, steps: int, slots: int, 
         terminated=np.zeros(shape, bool),
         truncated=np.zeros(shape, bool),
         final_value=np.zeros(shape, np.float32),
+        next_observation=observations.zeros(env_spaces.observation, shape) if extras.next_observation else None,
+        info={key: np.zeros((*shape, *own), np.float32) for key, own in extras.info_shapes.items()} or None,
     )
 
 
@@ -33,6 +52,7 @@ class Collector:
 
     def __init__(self, envs: VecEnv, agent: BaseAgent, steps: int, state_stride: int | None = None) -> None:
         self.envs, self.agent, self.steps, self.state_stride = envs, agent, steps, state_stride or steps
+        self._extras = Extras.of(agent.algorithm) if isinstance(agent, Agent) else NO_EXTRAS
         self.seconds = {"emulator": 0.0, "acting": 0.0}  # spent on the last rollout
         self._waiting: list[tuple[np.ndarray, Inputs]] = []  # slots, and what they will act on next
         self._open()
@@ -46,8 +66,7 @@ class Collector:
     def collect(self, batch: Batch | None = None) -> tuple[Batch, list[Episode]]:
         """The next rollout, written into `batch` if there is one, and the episodes that ended in it."""
         count, started = self.envs.num_envs, time.perf_counter()
-        if batch is None:
-            batch = empty_batch(self.envs.spaces, self.agent.initial_state(1), self.steps, count, self.state_stride)
+        batch = self._empty(count) if batch is None else batch
         times, episodes = np.zeros(count, int), []
         self.seconds["emulator"] = 0.0
         starting, self._waiting = self._waiting, []
@@ -87,12 +106,25 @@ class Collector:
         batch.reward[where] = step.learning_reward
         batch.terminated[where], batch.truncated[where] = step.terminated, step.truncated
         batch.final_value[where] = 0
+        tree.put(
+            batch.next_observation,
+            where,
+            step.observation if step.final_observation is None else step.final_observation,
+        )
+        if batch.info and step.info is None and not step.first.all():
+            raise UserError("The algorithm reads entries of `info`, which only Gymnasium environments give.")
+        tree.put(batch.info if step.info else None, where, step.info)
         if step.truncated.any():
             # The episode's true last observation, under its own memory, which the next step will clear.
             last = Inputs(
                 step.final_observation, np.zeros_like(step.first), batch.action[where], step.reward, step.final_mask
             )
             batch.final_value[where] = np.where(step.truncated, self.agent.value(last, step.slots), 0)
+
+    def _empty(self, count: int) -> Batch:
+        return empty_batch(
+            self.envs.spaces, self.agent.initial_state(1), self.steps, count, self.state_stride, self._extras
+        )
 
     def _timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
         started = time.perf_counter()

@@ -14,7 +14,7 @@ from parlzoo.core import Agent, Batch
 from parlzoo.envs import EnvSpec, Episode, seeds_for
 from parlzoo.errors import TrainingError
 from parlzoo.factory import AgentSpec
-from parlzoo.rollout.actor import Rollout
+from parlzoo.rollout.actor import News, Rollout
 from parlzoo.rollout.backends import BACKENDS, InProcess
 
 MAX_RESTARTS = 5  # for each actor
@@ -111,7 +111,10 @@ class ActorPool:
         if self._weights is None:
             self._weights = self._backend.publish(self._agent.get_weights())
         self._asked_at[index] = self._updates
-        self._backend.ask(index, self._weights, self._agent.env_statistics)
+        algorithm = self._agent.algorithm
+        self._backend.ask(
+            index, self._weights, News(self._agent.env_statistics, algorithm.steps, dict(algorithm.changes))
+        )
 
     def _start(self, index: int) -> None:
         # A resumed run and a restarted actor play new episodes.

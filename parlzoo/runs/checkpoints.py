@@ -1,6 +1,7 @@
 """Which of a run's checkpoints to open, and which to drop."""
 
 import contextlib
+import json
 import logging
 import re
 import shutil
@@ -10,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from parlzoo.common import storage
-from parlzoo.errors import UserError
+from parlzoo.errors import UserError, listed
 from parlzoo.runs import catalogue
 
 FOLDER = "checkpoints"
 PARTS = ("weights", "optimizer")
+_CLAIMED = "saved_with_it.json"
 _NAME = re.compile(r"step-(\d+)")
 _log = logging.getLogger("parlzoo")
 
@@ -91,18 +93,37 @@ def prune(run: Path, keep: int, best_step: int | None) -> None:
     for checkpoint in all_in(run)[: -keep or None]:
         if step_of(checkpoint) == best_step:
             continue
-        ours = {storage.RECORD, *(f"{part}.safetensors" for part in storage.PARTS)}
-        if {path.name for path in checkpoint.iterdir()} <= ours:
+        if not (foreign := _added_files(checkpoint) - _claimed(checkpoint)):
             # Renamed first, so that a crash never leaves half of one under a real name.
             checkpoint.rename(checkpoint.with_name(f".{checkpoint.name}.dropped{storage.PARTIAL}"))
         else:  # the user keeps files of their own in it
-            checkpoint.rename(checkpoint.with_name(f"{checkpoint.name}.kept-{uuid.uuid4().hex[:6]}"))
+            kept = checkpoint.rename(checkpoint.with_name(f"{checkpoint.name}.kept-{uuid.uuid4().hex[:6]}"))
+            _log.warning(
+                "%s is kept beyond run.keep_checkpoints, as %s was put into it.", kept, listed(sorted(foreign))
+            )
     for leftover in (run / FOLDER).glob(f".step-*{storage.PARTIAL}"):
         shutil.rmtree(leftover, ignore_errors=True)
 
 
+def claim_files(checkpoint: Path) -> None:
+    """Note what an override of `Agent.save` has just added, which is then dropped with the checkpoint."""
+    if added := _added_files(checkpoint):
+        storage.write_file(checkpoint / _CLAIMED, json.dumps(sorted(added)).encode())
+
+
+def _added_files(checkpoint: Path) -> set[str]:
+    ours = {storage.RECORD, _CLAIMED, *(f"{part}.safetensors" for part in storage.PARTS)}
+    return {path.name for path in checkpoint.iterdir()} - ours
+
+
+def _claimed(checkpoint: Path) -> set[str]:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return set(json.loads((checkpoint / _CLAIMED).read_bytes()))
+    return set()
+
+
 def _verify(checkpoint: Path, parts: Sequence[str] = PARTS) -> dict[str, Any]:
     record = storage.read_record(checkpoint)
-    for part in (*parts, *(part for part in storage.STATISTICS if part in record["sha256"])):
+    for part in (*parts, *(part for part in storage.OPTIONAL_PARTS if part in record["sha256"])):
         storage.read_arrays(checkpoint, part)
     return record

@@ -21,6 +21,7 @@ from parlzoo.errors import UserError
 from parlzoo.runs import checkpoints
 
 CONFIG, METRICS, VISUALDL, LOCK = "config.yaml", "metrics.jsonl", "vdlrecords.parlzoo.log", ".lock"
+TENSORBOARD = "tensorboard"
 OUTDATED = ".outdated"  # marks a run that `sweep --force` has yet to replace
 _PACKAGES = ("paddlepaddle", "paddlepaddle-gpu", "gymnasium", "ale-py", "numpy")
 
@@ -120,7 +121,8 @@ def clear(run: Run) -> None:
     checkpoints.prune(run.path, keep=0, best_step=None)
     for damaged in (run.path / checkpoints.FOLDER).glob("step-*.damaged"):
         shutil.rmtree(damaged, ignore_errors=True)
-    for pattern in (pattern for family in registry.families() for pattern in family.run_files):
+    patterns = [pattern for family in registry.families() for pattern in family.run_files]
+    for pattern in (*patterns, f"{TENSORBOARD}/events.out.tfevents.*"):
         for path in run.path.glob(pattern):
             path.unlink()
     for name in (METRICS, VISUALDL, CONFIG, OUTDATED):

@@ -15,7 +15,7 @@ from parlzoo.sweeps.grid import Grid
 from parlzoo.training.launcher import Request
 
 # These may change when a sweep resumes. Any other would leave it with runs of two recipes under one name.
-_FREE = ("steps", "device", "run.", "env.timeout", "env.startup_timeout", "actors.")
+_FREE = ("steps", "device", "run.", "env.log_info", "env.timeout", "env.startup_timeout", "actors.")
 
 
 class Job(NamedTuple):

@@ -1,6 +1,6 @@
 """One loop and one collector for every algorithm."""
 
+from parlzoo.training.api import train
 from parlzoo.training.callbacks import Callback
-from parlzoo.training.launcher import train
 
 __all__ = ["Callback", "train"]

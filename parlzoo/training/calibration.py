@@ -16,7 +16,8 @@ from parlzoo.core import Agent, Batch
 from parlzoo.core.model import run_model
 from parlzoo.core.tensors import on_device, to_tensors
 from parlzoo.envs import EnvSpec, VecEnv, seeds_for
-from parlzoo.layers import ActorCritic, Normalize
+from parlzoo.layers import Normalize
+from parlzoo.layers.heads import value_heads
 from parlzoo.rollout.async_collector import collector_for
 
 _SLOTS, _STEPS, _TOTAL_STEPS = 8, 50, 6400
@@ -42,8 +43,11 @@ def calibrate(agent: Agent, env_spec: EnvSpec, seed: int, in_worker: bool) -> No
     """From random play. What came with the model's weights, or belongs to a frozen layer, is left as it is."""
     algorithm, outcomes = agent.algorithm, []
     names = [name for name, layer in _thawed(algorithm.model).items() if not layer.is_fitted]
-    heads = [layer for layer in algorithm.model.sublayers() if isinstance(layer, ActorCritic)]
-    heads = [head for head in heads if head.value_scale.item() == 1 and not head.value.weight.stop_gradient]
+    heads = [
+        head
+        for head in value_heads(algorithm.model)
+        if head.value_scale.item() == 1 and not head.value.weight.stop_gradient
+    ]
     heads = heads if algorithm.config.scale_values else []
     if not names and not heads and not agent.env_statistics:
         return
@@ -66,13 +70,20 @@ def calibrate(agent: Agent, env_spec: EnvSpec, seed: int, in_worker: bool) -> No
     with on_device(algorithm.device):
         for head in heads:
             head.value_scale.set_value(np.array([scale], np.float32))
+            # The scale must not magnify the untrained value's noise, which the policy would chase as if it were reward.
+            head.value.weight.set_value(head.value.weight.numpy() / np.float32(scale))
+            head.value.bias.set_value(head.value.bias.numpy() / np.float32(scale))
 
 
 def keep_up(agent: Agent, batch: Batch) -> None:
     """After an update: add its observations to the statistics of the layers that `calibrate` fitted."""
-    if agent.layer_statistics and (names := agent.layer_statistics.keys() & _thawed(agent.algorithm.model)):
+    if agent.layer_statistics and (names := agent.layer_statistics.keys() & (layers := _thawed(agent.algorithm.model))):
         seen = measure(agent, names, tree.take(batch.inputs, slice(-1)))
-        agent.layer_statistics = moments.joined(agent.layer_statistics, seen)
+        for name, new in seen.items():
+            # Where a batch lies, on average, beyond what the layer can show, the past is no guide and is forgotten.
+            old = agent.layer_statistics[name]
+            has_moved = np.abs(new.mean - old.mean) > layers[name].clip * np.sqrt(old.var) + 1e-6
+            agent.layer_statistics[name] = Moments(np.where(has_moved, 0, old.count), old.mean, old.var) + new
         fit(agent, {name: agent.layer_statistics[name] for name in seen})
 
 

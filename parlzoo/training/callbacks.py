@@ -8,7 +8,11 @@ if TYPE_CHECKING:
 
 
 class Callback:
-    """Override what you need. `trainer` has `agent`, `config`, `run` and `step`, and `stop()` ends the run."""
+    """Override what you need, and give it to `train(callbacks=...)` or name its class in `run.callbacks`.
+
+    `trainer` has `agent`, `config`, `run` and `step`. `trainer.log(tag, value)` logs a number, and `trainer.stop()`
+    ends the run.
+    """
 
     def on_start(self, trainer: "Trainer") -> None:
         """Before the first update."""

@@ -1,6 +1,7 @@
-"""`parlzoo.train`: from what the user asked for to a run that is checked, locked and under way."""
+"""From what the user asked for to a run that is checked, locked and under way."""
 
 import contextlib
+import dataclasses
 import itertools
 import logging
 import re
@@ -11,18 +12,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from parlzoo.common import Source, sources, storage
+from parlzoo.common import sources, storage
 from parlzoo.common.nesting import dotted
 from parlzoo.common.runtime import require_paddle, thread_count
 from parlzoo.config import Config, Layer, layer_from_pairs, read_file, registry, resolve
-from parlzoo.envs import EnvSpec
+from parlzoo.config.schema import Wrapper
+from parlzoo.envs import EnvSpec, wrappers
 from parlzoo.errors import ModelError, UserError
 from parlzoo.runs import Run, checkpoints, folder
 from parlzoo.training import initial_weights
 from parlzoo.training.callbacks import Callback
 from parlzoo.training.interrupts import Interrupts
 from parlzoo.training.preflight import plan, reject_changes
-from parlzoo.training.progress import ProgressDisplay
 from parlzoo.training.stats import Progress
 
 if TYPE_CHECKING:
@@ -30,39 +31,6 @@ if TYPE_CHECKING:
     from parlzoo.factory import AgentSpec
 
 _log = logging.getLogger("parlzoo")
-
-
-def train(
-    config: str | Path | dict[str, Any] | None = None,
-    *,
-    algo: Source | None = None,
-    env: Source | None = None,
-    model: Source | None = None,
-    agent: Source | None = None,
-    steps: float | None = None,
-    seed: int | None = None,
-    graph: str | None = None,
-    device: str | None = None,
-    set: dict[str, Any] | None = None,
-    runs_dir: str | Path = "runs",
-    run_id: str | None = None,
-    resume: bool = False,
-    force: bool = False,
-    init_from: str | Path | Run | None = None,
-    callbacks: Sequence[Callback] = (),
-    progress: bool = True,
-) -> Run:
-    """Train an agent, and return its run. The arguments are the flags of `parlzoo train`.
-
-    `config` is a YAML file or a dict like one, and `set` maps dotted keys to values. `algo`, `env`,
-    `model` and `agent` each take a name, a `FILE.py:NAME`, or the class or function itself.
-    """
-    request = Request(layers_of(config), Path(runs_dir), run_id, resume, force, Path(init_from) if init_from else None)
-    request.add_flags(
-        "train()", algo=algo, env=env, model=model, agent=agent, steps=steps, seed=seed, graph=graph, device=device
-    )
-    request.layers.append(layer_from_pairs("set", set or {}))
-    return request.start([*callbacks, *([ProgressDisplay()] if progress else [])])
 
 
 def layers_of(config: str | Path | dict[str, Any] | None) -> list[Layer]:
@@ -80,22 +48,20 @@ class Request:
     force: bool = False
     init_from: Path | None = None
     objects: dict[str, Callable[..., Any]] = field(default_factory=dict)  # which the config can only name
+    init_layers: list[str] | None = None  # if set, only what fits is taken; if not empty, only these
 
     def add_flags(self, origin: str, **flags: Any) -> None:
         algo = flags.pop("algo", None)
         if callable(algo) or ":" in (algo or ""):
-            # A subclass starts from the defaults of the algorithm that it extends.
-            name = getattr(sources.load(algo), "name", None)
-            if name not in (*registry.ALGORITHMS, None):
-                known = tuple(registry.ALGORITHMS)
-                raise UserError(f"An algorithm's `name` picks its defaults, so {name!r} must be one of {known}.")
-            flags |= {"algorithm": algo, "algorithm.name": name}
+            flags |= {"algorithm": algo, "algorithm.name": getattr(sources.load(algo), "name", None)}
         else:
             flags["algorithm.name"] = algo
         keys = {"env": "env.name", "model": "model.source", "algorithm": "algorithm.source", "agent": "agent.source"}
         self.objects |= {part: flags[part] for part in keys if callable(flags.get(part))}
         pairs = {keys.get(k, k): sources.describe(v) if callable(v) else v for k, v in flags.items() if v is not None}
-        self.layers.append(layer_from_pairs(origin, pairs))
+        self.layers.append(
+            dataclasses.replace(layer_from_pairs(origin, pairs), algorithm=algo if isinstance(algo, type) else None)
+        )
 
     def prepare(self) -> tuple["AgentSpec", EnvSpec, "Agent"]:
         """Check everything and build the agent, but write nothing."""
@@ -104,7 +70,7 @@ class Request:
         weights = None if self.init_from is None else initial_weights.read(self.init_from.expanduser())
         config, env_spec, spaces = plan(layers, self.objects.get("env"))
         require_paddle()
-        from parlzoo.core.shapes import trace_shapes, warn_of_noise
+        from parlzoo.core.shapes import check_privileged, trace_shapes, warn_of_noise
         from parlzoo.core.tensors import choose_device
         from parlzoo.factory import AgentSpec
 
@@ -112,11 +78,19 @@ class Request:
         agent = agent_spec.build_agent(choose_device(config.device))
         agent.env_statistics = env_spec.config.statistics
         trace_shapes(agent.algorithm.model, spaces)
+        check_privileged(agent.algorithm.model, spaces)
         warn_of_noise(agent.algorithm.model)
         env_spec.family.check_model(config, agent.algorithm.model)
         if config.graph == "static":  # a model that can't be traced is rejected before anything is written
             agent.step(spaces.zeros_inputs(2), agent.initial_state(2))
-        if self.init_from is not None and weights is not None:
+        if config.run.tensorboard:
+            from parlzoo.runs.metrics import require_tensorboard
+
+            require_tensorboard()
+        if weights is not None and self.init_layers is not None:
+            left_out = agent.algorithm.model.set_matching_weights(weights, self.init_layers)
+            _log.warning("These layers got nothing from %s: %s.", self.init_from, ", ".join(left_out) or "none")
+        elif self.init_from is not None and weights is not None:
             source = self.init_from.expanduser()
             if warning := initial_weights.what_differs(source, config):
                 _log.warning("%s", warning)
@@ -124,7 +98,7 @@ class Request:
                 initial_weights.apply(agent, weights, source, spaces)
             except ModelError as error:
                 fix = initial_weights.how_to_fit(source, config, spaces)
-                raise ModelError(f"{error}{fix}") from None
+                raise ModelError(f"{error}{fix}\nTo take only the layers that fit, add --init-layers.") from None
         return agent_spec, env_spec, agent
 
     def start(self, callbacks: Sequence[Callback]) -> Run:
@@ -135,6 +109,7 @@ class Request:
             if run is not None and held:  # at once, so that a second trainer hears of the first
                 stack.enter_context(folder.locked(run))
             agent_spec, env_spec, agent = self.prepare()
+            callbacks = [*map(_build_callback, agent_spec.config.run.callbacks), *callbacks]
             run = run or self._new_run(agent_spec.config)
             if not held:
                 stack.enter_context(folder.locked(run))
@@ -168,7 +143,7 @@ class Request:
                 checkpoints.set_aside_after(run.path, step)
                 # The one that this checkpoint calls the best may have been damaged or dropped since.
                 progress.best_score, progress.best_step = checkpoints.best_intact(run.path)
-            elif not self.init_from:
+            elif not self.init_from or self.init_layers is not None:
                 calibrate(agent, env_spec, config.seed, in_worker=config.actors.count > 0)
             actors.start()
             if self.force and folder.exists(run):
@@ -190,6 +165,8 @@ class Request:
     def _layers(self) -> list[Layer]:
         if self.resume and (self.force or self.init_from):
             raise UserError("--resume continues a run, while --force and --init-from start one. Give one or the other.")
+        if self.init_layers is not None and not self.init_from:
+            raise UserError("--init-layers chooses among the layers of --init-from. Give that too.")
         if self.run_id is None:
             if self.resume:
                 raise UserError(f"Say which run to resume: --run-id, a folder name in {self.runs_dir}.")
@@ -225,6 +202,13 @@ class Request:
                 pass  # taking the lock reports it
             break
         return run
+
+
+def _build_callback(named: Wrapper) -> Callback:
+    callback = wrappers.call(sources.load(named.source), "run.callbacks", **named.kwargs)
+    if not isinstance(callback, Callback):
+        raise UserError(f"run.callbacks names {named.source}, which must be a subclass of parlzoo.Callback.")
+    return callback
 
 
 def _saved_config(run: Run) -> Layer:

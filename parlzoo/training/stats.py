@@ -1,6 +1,7 @@
 """What a run counts: since its start, which a checkpoint keeps, and since the last line of metrics."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,8 +48,8 @@ class Progress:
 class Window:
     """The updates that one line of metrics sums up."""
 
-    def __init__(self) -> None:
-        self.steps = 0
+    def __init__(self, log_info: Sequence[str]) -> None:
+        self.steps, self._log_info = 0, set(log_info)
         self._seconds: dict[str, float] = defaultdict(float)
         self._values: dict[str, list[float]] = defaultdict(list)
 
@@ -58,8 +59,14 @@ class Window:
             self._values[tag].append(value)
         self._values["episode/return"] += [episode.score for episode in episodes]
         self._values["episode/length"] += [episode.length for episode in episodes]
+        for episode in episodes:
+            for key in self._log_info & (episode.info or {}).keys():
+                self._values[f"info/{key}"].append((episode.info or {})[key])
         for part, spent in seconds.items():
             self._seconds[part] += spent
+
+    def note(self, tag: str, value: float) -> None:
+        self._values[tag].append(value)
 
     def summary(self, progress: Progress) -> dict[str, float]:
         values = {tag: float(np.mean(each)) for tag, each in self._values.items() if each}

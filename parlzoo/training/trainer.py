@@ -7,8 +7,9 @@ import logging
 import time
 from collections.abc import Sequence
 
+from parlzoo.common import storage
 from parlzoo.common.runtime import thread_count, using_threads
-from parlzoo.core import Agent
+from parlzoo.core import Agent, own_state
 from parlzoo.envs import EnvSpec
 from parlzoo.errors import TrainingError, UserError
 from parlzoo.evaluation import evaluate_policy
@@ -28,7 +29,7 @@ _log = logging.getLogger("parlzoo")
 
 
 class Trainer:
-    """One run in progress. Callbacks may read `agent`, `config`, `run` and `step`, and call `stop`."""
+    """One run in progress. Callbacks may read `agent`, `config`, `run` and `step`, and call `log` and `stop`."""
 
     def __init__(
         self,
@@ -44,7 +45,7 @@ class Trainer:
         self.step = agent.algorithm.steps
         self._spaces, self._env_spec, self._progress, self._callbacks = agent_spec.spaces, env_spec, progress, callbacks
         self._sound = False  # whether the agent may be saved: not before the start, nor in the middle of an update
-        self._window, self._stopped, self._log_next = Window(), False, True
+        self._window, self._stopped, self._log_next = Window(self.config.env.log_info), False, True
         self._saved_at = self.step if checkpoints.path_for(run.path, self.step).exists() else None
         self._evaluation: dict[str, float] = {}  # of the weights at this step
         self._protocol = protocol
@@ -62,12 +63,17 @@ class Trainer:
         """End the run after this update, as if it had reached its last step."""
         self._stopped = True
 
+    def log(self, tag: str, value: float) -> None:
+        """Log a number of your own. The next line of metrics holds the mean of those with its tag."""
+        self._window.note(tag, value)
+
     def train(self, actors: ActorPool, interrupts: Interrupts) -> None:
         try:
             with interrupts.held():
                 folder.write_config(self.run, self.config)
                 self._protocol.record([])
-                self._metrics, self._sound = MetricsLog(self.run, self.config, self.step), True
+                self._metrics = MetricsLog(self.run, self.config, self.step, self.config.run.tensorboard)
+                self._sound = True
                 self._save()
             with contextlib.ExitStack() as stack:
                 for callback in self._callbacks:
@@ -86,6 +92,9 @@ class Trainer:
             else:
                 _log.warning("Stopped at step %d. %s", self.step, advice)
             raise
+        finally:
+            if hasattr(self, "_metrics"):
+                self._metrics.close()
 
     def _loop(self, actors: ActorPool, interrupts: Interrupts) -> None:
         started, settings = time.perf_counter(), self.config.run
@@ -97,9 +106,7 @@ class Trainer:
                 started = self._update(experience, started, waited=time.perf_counter() - asked)
             periodic = settings.eval_interval and self.step // settings.eval_interval > before // settings.eval_interval
             if settings.eval_episodes and (periodic or self.finished):
-                if self._env_spec.is_exclusive:
-                    actors.pause()
-                self._evaluate()
+                self._evaluate(actors)
                 started = time.perf_counter()  # it is no part of the training time
             with interrupts.held():
                 # Looking one batch ahead keeps each gap within its interval.
@@ -109,8 +116,19 @@ class Trainer:
                     self._save()
                 elif self._log_next or self._window.steps + ahead > settings.log_interval:
                     self._write_line()
-                if self.finished:  # a callback may have stopped the run just now
-                    self._save()
+        if self._stopped:
+            self._end_early(actors, interrupts)
+
+    def _end_early(self, actors: ActorPool, interrupts: Interrupts) -> None:
+        """A callback may stop the run after its line of metrics, or its checkpoint, has been written."""
+        if self.config.run.eval_episodes and not self._evaluation:
+            self._evaluate(actors)
+            with interrupts.held():
+                self._metrics.amend(self.step, self._progress.seconds, self._evaluation)
+        with interrupts.held():
+            self._save()
+            path = checkpoints.path_for(self.run.path, self.step)
+            storage.write_record(path, {**storage.read_record(path), "finished": True})
 
     def _update(self, experience: Experience, started: float, waited: float) -> float:
         """Learn from one batch. Returns the time at which that ended."""
@@ -139,22 +157,26 @@ class Trainer:
         self._window.count(steps, metrics, episodes, seconds)
         return now
 
-    def _evaluate(self) -> None:
+    def _evaluate(self, actors: ActorPool) -> None:
+        if self._env_spec.is_exclusive:
+            actors.pause()
         # An agent of its own, so that evaluating changes no generator that training uses.
         config = self.config
         agent = type(self.agent)(self.agent.algorithm, seed=config.seed)
         agent.spaces = self._spaces
+        own_state.set_state(agent, "agent", own_state.get_state(self.agent, "agent"))
         env_spec = self._env_spec.with_statistics(self.agent.env_statistics, training=False)
         result = evaluate_policy(
             agent, env_spec, config.run.eval_episodes, config.seed, in_worker=config.actors.count > 0
         )
         self._evaluation = {"eval/return": result.mean, "eval/return_std": result.std}
+        self._evaluation |= {f"eval/{key}": mean for key, mean in result.info.items()}
 
     def _write_line(self) -> None:
         if not self._window.steps:
             return
         values = {**self._window.summary(self._progress), **self._evaluation}
-        self._window, self._log_next = Window(), False
+        self._window, self._log_next = Window(self.config.env.log_info), False
         line = self._metrics.write(self.step, self._progress.seconds, values)
         for callback in self._callbacks:
             callback.on_log(self, line)
@@ -177,6 +199,7 @@ class Trainer:
         }
         self.agent.save(path, {**record, "score": score, "progress": progress.to_json()})
         self._saved_at, self._progress = self.step, progress
+        checkpoints.claim_files(path)
         checkpoints.prune(self.run.path, settings.keep_checkpoints, progress.best_step)
         self._metrics.write_histograms(self.step, self.agent.get_weights())  # last, so that no step gets them twice
         for callback in self._callbacks:

@@ -41,7 +41,9 @@ def gather(configs: Iterable[Config]) -> Bundle:
     folders, extras = dict.fromkeys(import_from), dict[Path, None]()
     for config in configs:
         named = [config.env.name, config.model.source, config.algorithm.source, config.agent.source]
-        for source in filter(None, named + [wrapper.source for wrapper in config.env.wrappers]):
+        for source in filter(
+            None, named + [wrapper.source for wrapper in (*config.env.wrappers, *config.run.callbacks)]
+        ):
             if sources.is_file(source):
                 folders[Path(source.rpartition(":")[0]).resolve().parent] = None
         extras |= dict.fromkeys(Path(name).expanduser().resolve() for name in config.actors.files)

@@ -20,7 +20,7 @@ KWARGS = ("mode", "difficulty", "obs_type")
 
 
 def is_needed(config: EnvConfig) -> bool:
-    return bool(config.wrappers) or any(key in config.kwargs for key in KWARGS)
+    return bool(config.wrappers or config.log_info) or any(key in config.kwargs for key in KWARGS)
 
 
 class PythonGame(gymnasium.Env):

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, FiniteFloat, ValidationError, field
 
 from parlzoo.config import Key
 from parlzoo.config.diagnostics import reason
-from parlzoo.config.schema import EnvConfig, Section
-from parlzoo.config.values import Count, Positive
+from parlzoo.config.schema import EnvConfig
+from parlzoo.config.values import Count, Positive, Section
 from parlzoo.errors import suggest
 from parlzoo.families.unity.names import UNITY_EDITOR
 

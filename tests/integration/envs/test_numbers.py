@@ -18,7 +18,7 @@ from parlzoo.common import storage
 
 pytestmark = pytest.mark.usefixtures("short_calibration")
 slow = pytest.mark.slow
-NO_CORE = {"model.core": "none"}
+NO_CORE = {"model.core": "none", "algorithm.epochs": 4}
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_an_amount_is_learnt_whatever_its_bounds_and_an_export_gives_it(low, hig
 
         return Bit(action_space=Box(low, high, (1,), np.float64), pay=pay)
 
-    run = train(tmp_path, make, 3200, {**QUICK, **NO_CORE, "algorithm.learning_rate": 0.003}, graph=graph)
+    run = train(tmp_path, make, 3200, {**QUICK, **NO_CORE, "algorithm.learning_rate": 0.002}, graph=graph)
     for source in (run, parlzoo.export(run, tmp_path / "export")):
         assert parlzoo.load(source).evaluate(16, greedy=True, env=make()).mean > -0.08
 
@@ -44,7 +44,7 @@ def test_weights_without_an_action_range_keep_the_environments_units():
 
     net = Net()
     net.set_weights({name: array for name, array in net.get_weights().items() if "action_range" not in name})
-    assert net.head(paddle.zeros([1, 1])).policy.tolist() == [[0, 0]]
+    assert net.head(paddle.zeros([1, 1])).policy.tolist() == [[0, pytest.approx(np.log(0.5))]]
 
 
 def test_weights_from_other_bounds_take_those_of_the_new_environment(tmp_path):
@@ -60,20 +60,22 @@ def test_weights_from_other_bounds_take_those_of_the_new_environment(tmp_path):
 def test_normalize_keeps_up_with_what_random_play_never_showed(shape, tmp_path, graph):
     def make():
         shown = iter(range(10**6))  # each slot shows zeros for as long as random play lasts
-        return Bit(Box(-np.inf, np.inf, shape), lambda bit: np.full(shape, (next(shown) > 150) * (20 + 20 * bit), "f4"))
+        return Bit(Box(-np.inf, np.inf, shape), lambda bit: np.full(shape, (next(shown) > 160) * (20 + 2 * bit), "f4"))
 
     run = train(
         tmp_path,
         make,
         4000,
-        {**NO_CORE, "algorithm.learning_rate": 0.003, "algorithm.epochs": 2, "algorithm.collect_ahead": False},
+        {**NO_CORE, "algorithm.learning_rate": 0.003, "algorithm.collect_ahead": False},
         graph=graph,
         run_id="run",
     )
     assert last(run, "episode/return_mean") > 0.9
-    count = storage.read_statistics(run.checkpoint, storage.LAYER_STATISTICS)["encoder.0"].count
+    count = storage.read_statistics(run.checkpoint, storage.LAYER_STATISTICS)["encoder.0"].to_array().flat[0]
     run = parlzoo.train(env=make, steps=4096, runs_dir=tmp_path, run_id="run", resume=True, progress=False)
-    assert storage.read_statistics(run.checkpoint, storage.LAYER_STATISTICS)["encoder.0"].count == count + 64
+    assert (
+        storage.read_statistics(run.checkpoint, storage.LAYER_STATISTICS)["encoder.0"].to_array().flat[0] == count + 64
+    )
 
 
 class Net(parlzoo.Model):
@@ -183,6 +185,8 @@ def test_a_clipped_reward_under_a_frame_skip_is_scored_in_full(tmp_path):
 
 @pytest.mark.parametrize("name", ["run-v2", "export-v2-paddle"])
 def test_format_version_2_keeps_acting(name):
+    if name != "run-v2" and paddle.__version__.startswith("2."):
+        pytest.skip("exported with Paddle 3")
     expected = json.loads((FIXTURES / "v2-actions.json").read_text())
     policy = parlzoo.load(FIXTURES / name)
     env = parlzoo.make_env(policy.env_config)
