@@ -14,6 +14,7 @@ nav:
       - Architecture: architecture.md
   - Training:
       - Models: models.md
+      - Extending: extending.md
       - Check: check.md
       - Config: config.md
       - Runs: runs.md

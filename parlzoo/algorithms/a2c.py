@@ -10,6 +10,11 @@ from parlzoo.core import Batch, Minibatch
 
 
 class A2C(ActorCriticAlgorithm):
+    """Advantage actor-critic: the policy gradient on generalised advantage estimates.
+
+    It takes the arguments of `Algorithm`.
+    """
+
     name = "a2c"
     Settings = A2CSettings
 

@@ -10,6 +10,11 @@ from parlzoo.core import Batch, Minibatch
 
 
 class IMPALA(ActorCriticAlgorithm):
+    """IMPALA: actors run ahead of the learner, and V-trace corrects for their lag.
+
+    It takes the arguments of `Algorithm`. Its own settings are `clip_rho` and `clip_pg_rho`.
+    """
+
     name = "impala"
     Settings = IMPALASettings
     lookahead = 1  # the bootstrap value comes from the learner's weights, like the others

@@ -8,6 +8,11 @@ from parlzoo.config.algorithm_settings import PPOSettings
 
 
 class PPO(A2C):
+    """Proximal policy optimisation: several epochs over each batch, under a clipped probability ratio.
+
+    It takes the arguments of `Algorithm`. Its own settings are `clip_range` and `target_kl`.
+    """
+
     name = "ppo"
     Settings = PPOSettings
 

@@ -8,7 +8,14 @@ from paddle import Tensor
 def gae(rewards: np.ndarray, discounts: np.ndarray, values: np.ndarray, trace_lambda: float) -> np.ndarray:
     """Generalised advantage estimates (Schulman et al., 2016, equation 16).
 
-    `rewards` and `discounts` are `[T, ...]`, and `values` is `[T + 1, ...]`. Returns `[T, ...]`.
+    Args:
+        rewards: `[T, ...]`.
+        discounts: `[T, ...]`: gamma, or 0 where the episode ends.
+        values: `[T + 1, ...]`.
+        trace_lambda: From 0, for one step, to 1, for the whole return.
+
+    Returns:
+        The advantages `[T, ...]`.
     """
     advantages = rewards + discounts * values[1:] - values[:-1]
     for t in reversed(range(len(rewards) - 1)):
@@ -25,10 +32,19 @@ def vtrace(
     clip_rho: float = 1.0,
     clip_pg_rho: float = 1.0,
 ) -> tuple[Tensor, Tensor]:
-    """V-trace (Espeholt et al., 2018, equation 1 and remark 2): value targets, and the policy's advantages.
+    """V-trace (Espeholt et al., 2018, equation 1 and remark 2).
 
-    `log_ratios` (the learner's log-probability less the actor's), `rewards` and `discounts` are `[T, B]`,
-    and `values` is `[T + 1, B]`. Both results are `[T, B]`, and carry no gradient.
+    Args:
+        log_ratios: `[T, B]`: the learner's log-probability of each action, less the actor's.
+        rewards: `[T, B]`.
+        discounts: `[T, B]`: gamma, or 0 where the episode ends.
+        values: `[T + 1, B]`.
+        trace_lambda: As in `gae`.
+        clip_rho: The cap on importance weights in the value targets.
+        clip_pg_rho: The cap on importance weights in the advantages.
+
+    Returns:
+        The value targets and the policy's advantages, both `[T, B]` and with no gradient.
     """
     ratios, values = log_ratios.detach().exp(), values.detach()
     errors = rewards + discounts * values[1:] - values[:-1]

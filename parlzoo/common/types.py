@@ -1,14 +1,24 @@
-"""What goes into a model and what comes out: tensors `[T, B, ...]` in a model, arrays `[B, ...]` in an agent."""
+"""What goes into a model, and what comes out."""
 
 from typing import Any, NamedTuple
 
 
 class Inputs(NamedTuple):
-    observation: Any  # one array, or a dict of them
-    first: Any  # bool: this observation starts an episode
-    previous_action: Any = None  # zero where `first`
-    previous_reward: Any = None  # unclipped; zero where `first`
-    action_mask: Any = None  # bool, one for each logit; None if the environment has no mask
+    """What a model reads: tensors `[T, B, ...]`. An agent takes the same as arrays `[B, ...]`.
+
+    Attributes:
+        observation: One array, or dicts and tuples of them, nested like the space.
+        first: Bool: this observation starts an episode.
+        previous_action: Zero where `first`.
+        previous_reward: Unclipped, and zero where `first`.
+        action_mask: Bool, one for each entry of the policy. None if the environment has no mask.
+    """
+
+    observation: Any
+    first: Any
+    previous_action: Any = None
+    previous_reward: Any = None
+    action_mask: Any = None
 
 
 class _Pair(NamedTuple):
@@ -51,6 +61,14 @@ class Output(_Pair):
 
 
 class Decision(NamedTuple):
+    """What an agent returns for each row.
+
+    Attributes:
+        action: `[B]` for a Discrete. Otherwise `[B, n]`: every choice, counted from 0, and then every amount.
+        policy: `[B, P]`: what it was drawn from.
+        value: `[B]`, in reward units.
+    """
+
     action: Any
     policy: Any
     value: Any

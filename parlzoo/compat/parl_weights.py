@@ -31,7 +31,14 @@ _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": (
 
 
 def read_parl_weights(path: Path) -> dict[str, np.ndarray]:
-    """The weights in a file from PARL's `agent.save`, by their path in the model, for `set_weights`."""
+    """The weights that PARL's `agent.save` wrote, without running any of its pickle.
+
+    Args:
+        path: The file.
+
+    Returns:
+        Arrays by their paths in the model, for `set_weights`.
+    """
     path = Path(path).expanduser()
     if not path.is_file():
         raise UserError(f"There is no file {path}. Give the path that PARL's agent.save was given.")

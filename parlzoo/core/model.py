@@ -83,7 +83,11 @@ class Model(nn.Layer):
         return {name: tensor.numpy() for name, tensor in self.state_dict().items()}
 
     def set_weights(self, weights: Weights) -> None:
-        """Take all the weights, or none: unlike `set_state_dict`, this rejects a mismatch."""
+        """Take all the weights, or none: unlike `set_state_dict`, this rejects a mismatch.
+
+        Args:
+            weights: Arrays by their paths, as `get_weights` gives them.
+        """
         own = self.state_dict()
         weights = weights if own.keys() <= weights.keys() else {**self._stand_ins(), **weights}
         problems = [f"{name} is missing" for name in own if name not in weights]
@@ -123,7 +127,12 @@ class Model(nn.Layer):
         return sorted(left_out)
 
     def sync_weights_to(self, target: "Model", decay: float = 0.0) -> None:
-        """Set the target's weights to `decay` times its own plus `1 - decay` times these."""
+        """Move another model's weights towards these.
+
+        Args:
+            target: A model with the same layers.
+            decay: The share of its own weights that it keeps. With 0, it gets a copy.
+        """
         weights = self.get_weights()
         if decay:
             weights = tree.apply(lambda new, old: decay * old + (1 - decay) * new, weights, target.get_weights())

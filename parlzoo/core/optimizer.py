@@ -67,7 +67,14 @@ class Optimizer:
         self._matrices = {name for name in self._matrices if id(self.parameters[name]) not in last}
 
     def step(self, learning_rate: float) -> float:
-        """Apply and clear the gradients. Returns their norm before clipping."""
+        """Apply and clear the gradients of the parameters that are not frozen.
+
+        Args:
+            learning_rate: For this step.
+
+        Returns:
+            The gradient's norm before clipping.
+        """
         thawed = {name: p for name, p in self.parameters.items() if not p.stop_gradient}
         grads = {name: p.grad.detach() for name, p in thawed.items() if p.grad is not None}
         if not grads:

@@ -27,9 +27,16 @@ FORMATS = ("paddle", "onnx")
 
 
 def export(source: str | Path | runs.Run, out: str | Path, format: str = "paddle", model: Source | None = None) -> Path:
-    """Export a run (its newest checkpoint), a checkpoint or a zoo agent to the folder `out`, and return that folder.
+    """Write one step of a trained model, checked against the original, with a manifest.
 
-    `model` serves where the model's recorded source can't be imported.
+    Args:
+        source: A run (its newest checkpoint), a checkpoint or the name of a zoo agent.
+        out: A new folder, or an export to replace.
+        format: `paddle` or `onnx`.
+        model: The model's class or `FILE.py:CLASS`, if it is not where it was recorded.
+
+    Returns:
+        The folder `out`.
     """
     path = Path(source).expanduser()
     if is_export(path):

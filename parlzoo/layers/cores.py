@@ -17,7 +17,13 @@ from parlzoo.layers.kernels import fits_lstm_scan, lstm_scan, project
 
 
 def reset_state(state: Tree, first: Tensor, initial: Tree = None) -> Tree:
-    """`state` with the rows where `first` `[B]` is true set to `initial`, or to zero."""
+    """Start the memory afresh in some rows.
+
+    Args:
+        state: Tensors `[B, ...]`, nested in any way.
+        first: Bool `[B]`: the rows in which an episode starts.
+        initial: What they become, nested like `state`, with B rows or 1. By default, zeros.
+    """
     initial = tree.apply(paddle.zeros_like, state) if initial is None else initial
 
     def reset(leaf: Tensor, fresh: Tensor) -> Tensor:
@@ -28,10 +34,16 @@ def reset_state(state: Tree, first: Tensor, initial: Tree = None) -> Tree:
 
 
 class Core(nn.Layer):
-    """The base of the cores: `core(features [T, B, F], inputs, state) -> (outputs [T, B, output_size], state)`.
+    """The base of the cores. A subclass writes `initial_state` and `scan`.
 
-    `join_input` puts the features after the core's own output, so that the head sees both.
-    `previous_action` (give the action space) and `previous_reward` add those to what the core reads.
+    It is called as `core(features [T, B, input_size], inputs, state) -> (outputs [T, B, output_size], state)`.
+
+    Args:
+        input_size: The features that it reads.
+        hidden_size: The width of what `scan` returns.
+        join_input: Put the features after the core's own output, so that the head sees both.
+        previous_action: The action space, if the core should read the previous action too.
+        previous_reward: Whether it reads the previous reward too.
     """
 
     def __init__(
@@ -53,10 +65,20 @@ class Core(nn.Layer):
         self.scan_size = input_size + _extra_size(previous_action, previous_reward)
 
     def initial_state(self, batch_size: int) -> Tree:
+        """The memory of `batch_size` fresh episodes: float tensors `[B, ...]`, nested in any way."""
         raise NotImplementedError
 
     def scan(self, x: Tensor, first: Tensor, state: Tree) -> tuple[Tensor, Tree]:
-        """Run over `x` `[T, B, scan_size]`, starting afresh at each step where `first` `[T, B]` is true."""
+        """Run over a sequence, starting afresh wherever an episode starts.
+
+        Args:
+            x: `[T, B, scan_size]`: the features, and then any previous action and reward.
+            first: Bool `[T, B]`: the steps before which the state is cleared.
+            state: The memory `[B, ...]` from before the first step.
+
+        Returns:
+            The outputs `[T, B, hidden_size]`, and the memory after the last step.
+        """
         raise NotImplementedError
 
     def forward(self, features: Tensor, inputs: Inputs, state: Tree) -> tuple[Tensor, Tree]:
@@ -87,11 +109,14 @@ class Core(nn.Layer):
 
 
 class Cell(Core):
-    """Any cell with Paddle's convention, `cell(x, state) -> (output, state)`, as a core.
+    """Any cell with Paddle's convention, `cell(x [B, input_size], state) -> (output, state)`, as a core.
 
-    Its state, nested as it likes, comes from `initial_state(batch_size)`, or is zeros of its `state_shape`.
-    A bare cell works as a model's core too; wrap it in this class to get the options of `Core`, for
-    which its `input_size` must count the previous action and reward.
+    A bare cell works as a model's core too. Wrap it in this class to get the options of `Core`.
+
+    Args:
+        cell: Its state, nested as it likes, comes from `initial_state(batch_size)`, or is zeros of its `state_shape`.
+            Its `input_size` must count any previous action and reward.
+        **options: `join_input`, `previous_action` and `previous_reward`, as for `Core`.
     """
 
     def __init__(self, cell: nn.Layer, **options: Any) -> None:
@@ -109,7 +134,13 @@ class Cell(Core):
 
 
 class LSTM(Core):
-    """An LSTM with the parameters of `paddle.nn.LSTMCell`. Its state is `(h, c)`."""
+    """An LSTM with the parameters of `paddle.nn.LSTMCell`. Its state is `(h, c)`, each `[B, hidden_size]`.
+
+    Args:
+        input_size: The features that it reads.
+        hidden_size: The width of its state.
+        **options: `join_input`, `previous_action` and `previous_reward`, as for `Core`.
+    """
 
     def __init__(self, input_size: int, hidden_size: int, **options: Any) -> None:
         super().__init__(input_size, hidden_size, **options)
@@ -136,7 +167,13 @@ class LSTM(Core):
 
 
 class GRU(Core):
-    """A GRU with the parameters of `paddle.nn.GRUCell`. Its state is `h`."""
+    """A GRU with the parameters of `paddle.nn.GRUCell`. Its state is `[B, hidden_size]`.
+
+    Args:
+        input_size: The features that it reads.
+        hidden_size: The width of its state.
+        **options: `join_input`, `previous_action` and `previous_reward`, as for `Core`.
+    """
 
     def __init__(self, input_size: int, hidden_size: int, **options: Any) -> None:
         super().__init__(input_size, hidden_size, **options)
@@ -160,7 +197,7 @@ class GRU(Core):
 
 
 class Stack(nn.Sequential):
-    """Cores or cells, one on top of another. Its state is a tuple of theirs."""
+    """Cores or cells, one on top of another: `Stack(LSTM(64, 128), GRU(128, 64))`. Its state is a tuple of theirs."""
 
     @property
     def output_size(self) -> int:

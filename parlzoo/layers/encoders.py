@@ -18,7 +18,15 @@ _MAX_SYMBOLS = 256
 
 
 def small(observation_space: Space, normalize: bool = True) -> nn.Sequential:
-    """Two convolutions and 128 features: enough for many games at 42x42, and quick on a CPU."""
+    """Two convolutions and 128 features: enough for many games at 42x42, and quick on a CPU.
+
+    Args:
+        observation_space: Pictures `[C, H, W]` or `[H, W, C]`, or a stack of either.
+        normalize: Start with `Normalize`. Otherwise uint8 pixels are divided by 255.
+
+    Returns:
+        A layer from float32 `[N, *observation]` to `[N, output_size]`.
+    """
     layers, size = _convolutions("small", observation_space, [(16, 4, 2), (32, 4, 2)])
     return _encoder(
         [*_front(observation_space, normalize), *layers, linear(size, 128), nn.LayerNorm(128), nn.ReLU()], 128
@@ -26,13 +34,29 @@ def small(observation_space: Space, normalize: bool = True) -> nn.Sequential:
 
 
 def nature(observation_space: Space, normalize: bool = True) -> nn.Sequential:
-    """Three convolutions and 512 features (Mnih et al., 2015)."""
+    """Three convolutions and 512 features (Mnih et al., 2015).
+
+    Args:
+        observation_space: Pictures `[C, H, W]` or `[H, W, C]`, or a stack of either.
+        normalize: Start with `Normalize`. Otherwise uint8 pixels are divided by 255.
+
+    Returns:
+        A layer from float32 `[N, *observation]` to `[N, output_size]`.
+    """
     layers, size = _convolutions("nature", observation_space, [(32, 8, 4), (64, 4, 2), (64, 3, 1)])
     return _encoder([*_front(observation_space, normalize), *layers, linear(size, 512), nn.ReLU()], 512)
 
 
 def resnet(observation_space: Space, normalize: bool = True) -> nn.Sequential:
-    """Fifteen convolutions and 256 features (Espeholt et al., 2018, figure 3). Meant for a GPU."""
+    """Fifteen convolutions and 256 features (Espeholt et al., 2018, figure 3). Meant for a GPU.
+
+    Args:
+        observation_space: Pictures `[C, H, W]` or `[H, W, C]`, or a stack of either.
+        normalize: Start with `Normalize`. Otherwise uint8 pixels are divided by 255.
+
+    Returns:
+        A layer from float32 `[N, *observation]` to `[N, output_size]`.
+    """
     channels, height, width = _image_shape("resnet", observation_space)
     layers = []
     for outputs in (16, 32, 32):
@@ -44,7 +68,15 @@ def resnet(observation_space: Space, normalize: bool = True) -> nn.Sequential:
 
 
 def grid(observation_space: Space, normalize: bool = True) -> nn.Sequential:
-    """One convolution and 64 features, for a small board such as MiniGrid's view. Whole numbers are symbols."""
+    """One convolution and 64 features, for a small board such as MiniGrid's view.
+
+    Args:
+        observation_space: `[H, W]`, `[H, W, C]` or `[C, H, W]`. Whole numbers with 3 to 256 values are read as symbols.
+        normalize: Whether other numbers pass through `Normalize`.
+
+    Returns:
+        A layer from float32 `[N, *observation]` to `[N, 64]`.
+    """
     channels, height, width = shape = _image_shape("grid", observation_space)
     low, high = _symbol_range(observation_space)
     front, padding = _front(observation_space, normalize, picture=True), int(min(height, width) < 5)
@@ -57,7 +89,15 @@ def grid(observation_space: Space, normalize: bool = True) -> nn.Sequential:
 
 
 def mlp(observation_space: Space, normalize: bool = True) -> nn.Sequential:
-    """Two layers of 64 features, for vectors, flags and choices."""
+    """Two layers of 64 features, for vectors, flags and choices.
+
+    Args:
+        observation_space: A Box or a MultiBinary, which is flattened, or a Discrete or a MultiDiscrete, made one-hot.
+        normalize: Whether numbers pass through `Normalize`.
+
+    Returns:
+        A layer from float32 `[N, *observation]` to `[N, 64]`.
+    """
     if isinstance(observation_space, Discrete | MultiDiscrete):
         front, size = [OneHot(observation_space)], sum(actions.branches(observation_space))
     else:
@@ -67,7 +107,11 @@ def mlp(observation_space: Space, normalize: bool = True) -> nn.Sequential:
 
 
 class DictEncoder(nn.Layer):
-    """Gives each named entry of a Dict observation to its own encoder, and joins their features."""
+    """Gives each entry of a Dict or a Tuple to its own encoder, and joins their features `[N, output_size]`.
+
+    Args:
+        encoders: By key, or by index for a Tuple. One may be a `DictEncoder` too. An entry with none is not read.
+    """
 
     def __init__(self, encoders: dict[Any, nn.Layer]) -> None:
         super().__init__()

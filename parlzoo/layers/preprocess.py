@@ -11,7 +11,11 @@ from parlzoo.layers.distributions import one_hot
 
 
 class Scale(nn.Layer):
-    """Multiplies by a constant: `Scale(1 / 255)` for pixels."""
+    """Multiplies by a constant, and keeps the shape.
+
+    Args:
+        factor: Such as `1 / 255` for pixels.
+    """
 
     def __init__(self, factor: float) -> None:
         super().__init__()
@@ -45,7 +49,7 @@ class Normalize(nn.Layer):
         return bool(self.mean.numpy().any() or (self.std.numpy() != 1).any())
 
     def fit(self, mean: np.ndarray, variance: np.ndarray) -> None:
-        """Take the mean and the variance of each entry of the input."""
+        """Take the mean and the variance of each entry of the input, each shaped like one observation."""
         std = np.sqrt(variance.mean() if self.std.shape == [1] else variance)
         std = np.where(std < 1e-6, 1.0, std)  # what stood still in random play may move later
         self.mean.set_value(mean.reshape(self.mean.shape).astype(np.float32))

@@ -28,7 +28,11 @@ _PACKAGES = ("paddlepaddle", "paddlepaddle-gpu", "gymnasium", "ale-py", "numpy")
 
 @dataclass(frozen=True)
 class Run:
-    """A run on disk. `parlzoo.train` returns one, and `Run(path)` opens any other."""
+    """A run on disk. `parlzoo.train` returns one, and it serves wherever a path does.
+
+    Args:
+        path: The run's folder.
+    """
 
     path: Path
 

@@ -57,12 +57,14 @@ def calibrate(agent: Agent, env_spec: EnvSpec, seed: int, in_worker: bool) -> No
         # A wrapper that normalises gives wild values at first, so those are passed over.
         skipped = max(count // 8, 1) if agent.env_statistics else 0
         for batch in itertools.islice(play_at_random(envs, seed, _STEPS), skipped, skipped + count):
-            outcomes.append(batch.rewards_and_discounts(algorithm.config.gamma))
+            outcomes.append((*batch.rewards_and_discounts(algorithm.config.gamma), batch.terminated))
             seen = moments.joined(seen, measure(agent, names, tree.take(batch.inputs, slice(_STEPS))))
         agent.env_statistics = envs.statistics()
     fit(agent, seen)
     agent.layer_statistics = {} if env_spec.family.normalizes_once else seen
-    returns, discounts = (np.concatenate(part).astype(float) for part in zip(*outcomes, strict=True))
+    returns, discounts, ends = (np.concatenate(part).astype(float) for part in zip(*outcomes, strict=True))
+    # The one value that leaves no error on average. A time limit does not end a return.
+    usual = returns.mean() / max(1 - algorithm.config.gamma * (1 - ends.mean()), 1 / len(returns))
     for t in reversed(range(len(returns) - 1)):
         returns[t] += discounts[t] * returns[t + 1]
     # Never below 1: where random play finds little reward, a good policy will find more.
@@ -70,9 +72,10 @@ def calibrate(agent: Agent, env_spec: EnvSpec, seed: int, in_worker: bool) -> No
     with on_device(algorithm.device):
         for head in heads:
             head.value_scale.set_value(np.array([scale], np.float32))
-            # The scale must not magnify the untrained value's noise, which the policy would chase as if it were reward.
+            # The policy would chase an untrained value's errors as if they were reward, and stop exploring. So the
+            # value starts at the usual return, and the scale does not magnify its noise.
             head.value.weight.set_value(head.value.weight.numpy() / np.float32(scale))
-            head.value.bias.set_value(head.value.bias.numpy() / np.float32(scale))
+            head.value.bias.set_value(np.array([usual / scale], np.float32))
 
 
 def keep_up(agent: Agent, batch: Batch) -> None:

@@ -43,10 +43,20 @@ def play(
     env: Source | None = None,
     set: dict[str, Any] | None = None,
 ) -> Recording:
-    """Record an episode to `out`, a `.gif` or `.mp4` file. `model` and `env` replace the recorded ones.
+    """Record one episode, with the policy, the value and the memory beside it.
 
-    Without `out`, it goes to a new GIF in the working directory, named after `source`. `max_steps` is then 500
-    by default, and otherwise 2,000.
+    Args:
+        source: Whatever `load` opens.
+        out: A `.gif` or `.mp4` file. By default, a new GIF in the working directory, named after `source`.
+        seed: Chooses the episode and the draws of actions, as in `Policy.evaluate`.
+        greedy: Take the likeliest action, and draw none.
+        max_steps: Where a longer episode is stopped. By default 2,000, or 500 without `out`.
+        model: The model's class or `FILE.py:CLASS`, if it is not where it was recorded.
+        env: Another environment with the same spaces.
+        set: Other values for keys of `env`.
+
+    Returns:
+        The file's `path`, the `steps`, the `score`, and whether the episode `finished`.
     """
     if max_steps is None:
         max_steps = GLIMPSE_STEPS if out is None else DEFAULT_STEPS

@@ -69,3 +69,9 @@ def test_every_link_leads_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+@pytest.mark.slow
+def test_the_snippet_on_extending(tmp_path):
+    code = blocks("docs/extending.md", "python")[0] + "print(run.metrics()[-1]['mine/beta'])"
+    assert float(run_script(tmp_path, code).split()[-1]) == 0.01

@@ -218,7 +218,7 @@ def test_tensorboard_gets_the_same_numbers(tmp_path):
 
 @pytest.mark.parametrize("hook", ["on_update", "on_log", "on_checkpoint"])
 def test_a_run_that_a_callback_stops_has_its_last_evaluation_and_is_finished(hook, tmp_path):
-    stop = type("Stop", (parlzoo.Callback,), {hook: lambda _, trainer, __: trainer.stop()})
+    stop = type("Stop", (parlzoo.Callback,), {hook: lambda _, trainer, __: trainer.step and trainer.stop()})
     more = {**QUICK, "run.eval_episodes": 2, "run.checkpoint_interval": 64 if hook == "on_checkpoint" else 999}
     run = train(tmp_path, Bit, 6400, more, callbacks=[stop()])
     (line,) = run.metrics()
