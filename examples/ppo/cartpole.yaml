@@ -8,6 +8,7 @@ algorithm:
   rollout_length: 16
   epochs: 12
   minibatches: 1
+  min_advantage_std: 0
   optimizer: muon
   learning_rate: 2e-3
   entropy_weight: 0

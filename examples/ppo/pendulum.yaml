@@ -10,6 +10,7 @@ algorithm:
   sequence_length: 16
   epochs: 8
   minibatches: 4
+  min_advantage_std: 0
   optimizer: muon
   learning_rate: 4e-3
   value_weight: 60 # its errors are small beside normalised advantages, and it teaches the core the velocity

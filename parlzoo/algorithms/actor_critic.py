@@ -2,6 +2,7 @@
 
 import math
 
+import paddle
 from paddle import Tensor
 
 from parlzoo.common import Output
@@ -32,7 +33,9 @@ class ActorCriticAlgorithm(Algorithm):
         advantage = advantage / self.value_scale
         if config.normalize_advantages and math.prod(advantage.shape) >= MIN_SAMPLE:
             centred = advantage - advantage.mean()
-            advantage = centred / (centred.square().mean().sqrt() + 1e-8)
+            # Where returns are large and all alike, standardising would blow the value's noise up into a gradient.
+            floor = config.min_advantage_std * (1 - 1 / self.value_scale) + paddle.zeros([1])
+            advantage = centred / (paddle.maximum(centred.square().mean().sqrt(), floor) + 1e-8)
 
         policy_loss = self.policy_loss(log_prob, log_ratio, advantage)
         value_loss = ((value - target) / self.value_scale).square().mean()

@@ -29,6 +29,7 @@ class AlgorithmSettings(Section):
     value_weight: Amount = 0.5
     max_grad_norm: Positive = 0.5
     normalize_advantages: bool = False
+    min_advantage_std: Amount = 0.0
     scale_values: bool = True
     collect_ahead: bool = False
     schedules: dict[str, Schedule] = {}
@@ -113,7 +114,13 @@ class PPOSettings(A2CSettings):
     recipes = {
         "vectors": {
             "env": {"num_envs": 16},
-            "algorithm": {"rollout_length": 32, "epochs": 4, "minibatches": 2, "normalize_advantages": True},
+            "algorithm": {
+                "rollout_length": 32,
+                "epochs": 4,
+                "minibatches": 2,
+                "normalize_advantages": True,
+                "min_advantage_std": 0.1,
+            },
         },
         "pixels": {
             "steps": 700_000,

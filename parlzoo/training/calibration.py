@@ -17,7 +17,7 @@ from parlzoo.core.model import run_model
 from parlzoo.core.tensors import on_device, to_tensors
 from parlzoo.envs import EnvSpec, VecEnv, seeds_for
 from parlzoo.layers import Normalize
-from parlzoo.layers.heads import value_heads
+from parlzoo.layers.heads import Head, value_heads
 from parlzoo.rollout.async_collector import collector_for
 
 _SLOTS, _STEPS, _TOTAL_STEPS = 8, 50, 6400
@@ -43,12 +43,7 @@ def calibrate(agent: Agent, env_spec: EnvSpec, seed: int, in_worker: bool) -> No
     """From random play. What came with the model's weights, or belongs to a frozen layer, is left as it is."""
     algorithm, outcomes = agent.algorithm, []
     names = [name for name, layer in _thawed(algorithm.model).items() if not layer.is_fitted]
-    heads = [
-        head
-        for head in value_heads(algorithm.model)
-        if head.value_scale.item() == 1 and not head.value.weight.stop_gradient
-    ]
-    heads = heads if algorithm.config.scale_values else []
+    heads = list(filter(_is_new, value_heads(algorithm.model))) if algorithm.config.scale_values else []
     if not names and not heads and not agent.env_statistics:
         return
     seeds, seen = seeds_for(1 if env_spec.is_exclusive else _SLOTS, _RANDOM_PLAY, seed), dict[str, Moments]()
@@ -134,3 +129,8 @@ def _thawed(model: nn.Layer) -> dict[str, Normalize]:
             following = (p for _, each in layers[index:] for p in each.parameters(include_sublayers=False))
             found |= {} if getattr(next(following, None), "stop_gradient", False) else {name: layer}
     return found
+
+
+def _is_new(head: Head) -> bool:
+    """Neither trained nor frozen."""
+    return head.value_scale.item() == 1 and not head.value.bias.numpy().any() and not head.value.weight.stop_gradient

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from parlzoo.common import sources, storage
 from parlzoo.common.nesting import dotted
 from parlzoo.common.runtime import require_paddle, thread_count
-from parlzoo.config import Config, Layer, layer_from_pairs, read_file, registry, resolve
+from parlzoo.config import Config, Layer, layer_from_pairs, merge, read_file, registry, resolve
 from parlzoo.config.schema import Wrapper
 from parlzoo.envs import EnvSpec, wrappers
 from parlzoo.errors import ModelError, UserError
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from parlzoo.core import Agent
     from parlzoo.factory import AgentSpec
 
+# What a run did before these keys existed, which today's defaults must not change when it resumes.
+_BEFORE_THEIR_KEYS = {"algorithm": {"min_advantage_std": 0.0}}
 _log = logging.getLogger("parlzoo")
 
 
@@ -176,6 +178,7 @@ class Request:
             self._reject_existing(run)
             return self.layers
         layers = [_saved_config(run), *self.layers]
+        layers[0].values = merge(_BEFORE_THEIR_KEYS, layers[0].values)
         for checkpoint in checkpoints.all_in(run.path)[-2:]:
             with contextlib.suppress(storage.DamagedCheckpointError):
                 reject_changes(Config.model_validate(storage.read_record(checkpoint)["config"]), resolve(layers))

@@ -219,6 +219,7 @@ def _learning(settings: _Settings, kind: Kind) -> Values:
         "algorithm.name": "ppo",
         "algorithm.optimizer": "adam",
         "algorithm.normalize_advantages": True,
+        "algorithm.min_advantage_std": 0.0,
         "algorithm.gamma": settings.gamma,
         "algorithm.trace_lambda": settings.lambd,
         "algorithm.epochs": settings.num_epoch,
