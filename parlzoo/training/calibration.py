@@ -56,7 +56,8 @@ def calibrate(agent: Agent, env_spec: EnvSpec, seed: int, in_worker: bool) -> No
             seen = moments.joined(seen, measure(agent, names, tree.take(batch.inputs, slice(_STEPS))))
         agent.env_statistics = envs.statistics()
     fit(agent, seen)
-    agent.layer_statistics = {} if env_spec.family.normalizes_once else seen
+    # Random play serves for the first rollout. After that, the statistics are those of training itself.
+    agent.layer_statistics = {} if env_spec.family.normalizes_once else dict.fromkeys(seen, Moments())
     returns, discounts, ends = (np.concatenate(part).astype(float) for part in zip(*outcomes, strict=True))
     # The one value that leaves no error on average. A time limit does not end a return.
     usual = returns.mean() / max(1 - algorithm.config.gamma * (1 - ends.mean()), 1 / len(returns))

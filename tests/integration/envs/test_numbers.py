@@ -60,7 +60,7 @@ def test_weights_from_other_bounds_take_those_of_the_new_environment(tmp_path):
 def test_normalize_keeps_up_with_what_random_play_never_showed(shape, tmp_path, graph):
     def make():
         shown = iter(range(10**6))  # each slot shows zeros for as long as random play lasts
-        return Bit(Box(-np.inf, np.inf, shape), lambda bit: np.full(shape, (next(shown) > 160) * (20 + 2 * bit), "f4"))
+        return Bit(Box(-np.inf, np.inf, shape), lambda bit: np.full(shape, (next(shown) > 130) * (20 + 2 * bit), "f4"))
 
     run = train(
         tmp_path,
