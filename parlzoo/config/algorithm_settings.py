@@ -34,7 +34,9 @@ class AlgorithmSettings(Section):
     collect_ahead: bool = False
     schedules: dict[str, Schedule] = {}
 
-    recipes: ClassVar[dict[str, dict[str, Any]]] = {}  # the config's defaults on `vectors` and on `pixels`
+    recipes: ClassVar[
+        dict[str, dict[str, Any]]
+    ] = {}  # the config's defaults on `vectors`, `continuous` ones and `pixels`
 
     @classmethod
     def own_defaults(cls) -> dict[str, Any]:
@@ -121,6 +123,17 @@ class PPOSettings(A2CSettings):
                 "normalize_advantages": True,
                 "min_advantage_std": 0.1,
             },
+        },
+        # The value's errors are small beside standardised advantages, so they get a large weight.
+        "continuous": {
+            "algorithm": {
+                "gamma": 0.98,
+                "trace_lambda": 0.8,
+                "value_weight": 40.0,
+                "optimizer": "muon",
+                "learning_rate": 2e-3,
+                "min_advantage_std": 0.0,
+            }
         },
         "pixels": {
             "steps": 700_000,

@@ -33,4 +33,10 @@ def defaults(algorithm: str, kind: Kind) -> Values:
     """What a family of environments starts from, and may change."""
     shared, group = (_ALL_PIXELS, "pixels") if kind == "image" else (_ALL_VECTORS, "vectors")
     recipes = BUILT_IN[algorithm].recipes if algorithm in BUILT_IN else {}
-    return merge(shared, recipes.get(group, {}), _BY_KIND.get(kind, {}), {"algorithm": {"name": algorithm}})
+    return merge(
+        shared,
+        recipes.get(group, {}),
+        _BY_KIND.get(kind, {}),
+        recipes.get(kind, {}),
+        {"algorithm": {"name": algorithm}},
+    )

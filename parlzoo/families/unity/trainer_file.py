@@ -220,6 +220,7 @@ def _learning(settings: _Settings, kind: Kind) -> Values:
         "algorithm.optimizer": "adam",
         "algorithm.normalize_advantages": True,
         "algorithm.min_advantage_std": 0.0,
+        "algorithm.value_weight": 0.5,
         "algorithm.gamma": settings.gamma,
         "algorithm.trace_lambda": settings.lambd,
         "algorithm.epochs": settings.num_epoch,
