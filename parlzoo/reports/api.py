@@ -45,6 +45,8 @@ def build(runs: Iterable[str | Path | Run], out: str | Path | None) -> tuple[dic
         "curves": {},
         "runs": tables.run_rows(groups),
     }
+    for section in sections.values():
+        result |= {name: table for name, table in section.tables.items() if name not in result}
     if out is not None:
         from parlzoo.reports.curves import draw_all  # matplotlib is slow to import
 

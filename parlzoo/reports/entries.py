@@ -22,7 +22,7 @@ from parlzoo.training.stats import RECENT_EPISODES
 
 MAX_DEPTH = 4
 EVALUATION, TRAINING = "final evaluation", "last training games"  # as the JSON has always said
-_CURVE = "episode/return_mean"
+_CURVE, _RETURN, _COUNT = "episode/return_mean", "episode/return", "episode/count"
 _LARGEST = 1e100  # so that no sum or square overflows
 
 
@@ -45,6 +45,8 @@ class Entry:
     score: Score | None
     curve: np.ndarray  # [2, N]: steps and scores
     status: str  # finished, unfinished, no score or repeated seed
+    last_tenth: Score | None  # the mean of the training episodes that ended in the last tenth of its steps
+    seconds: float | None  # of training, without start-up and evaluations
 
     @property
     def env(self) -> str:
@@ -110,12 +112,13 @@ def _read(run: Run, name: str) -> Entry:
         raise UserError(f"{folder.METRICS} ends at step {step:,}, but the run went on to step {saved:,}.")
     family = registry.family_of(config.env.name)
     if budget := family.episode_budget(config.env.name):  # `--steps` may have capped it
-        finished &= lines.get(step, {}).get("episode/count", 0) >= budget
+        finished &= lines.get(step, {}).get(_COUNT, 0) >= budget
     score = _score(lines.get(step, {}), config, finished)
     points = [(at, line[_CURVE]) for at, line in sorted(lines.items()) if _CURVE in line]
     status = "unfinished" if not finished else "no score" if score is None else "finished"
     curve = np.array(points, float).reshape(-1, 2).T
-    return Entry(run, name, config, versions, family, step, score, curve, status)
+    seconds = lines.get(step, {}).get("time")
+    return Entry(run, name, config, versions, family, step, score, curve, status, _last_tenth(lines, step), seconds)
 
 
 def _read_config(path: Path) -> tuple[Config, dict[str, str]]:
@@ -148,7 +151,7 @@ def _parse(section: bytes) -> Any:
 
 
 def _numbers(line: Any) -> dict[str, float]:
-    tags = ("step", _CURVE, "episode/count", "eval/return") if isinstance(line, dict) else ()
+    tags = ("step", "time", _CURVE, _RETURN, _COUNT, "eval/return") if isinstance(line, dict) else ()
     return {tag: line[tag] for tag in tags if type(line.get(tag)) in (int, float) and abs(line[tag]) < _LARGEST}
 
 
@@ -157,7 +160,17 @@ def _score(last: dict[str, float], config: Config, finished: bool) -> Score | No
     if finished and "eval/return" in last:
         return Score(float(last["eval/return"]), EVALUATION, config.run.eval_episodes)
     if _CURVE in last:
-        return Score(
-            float(last[_CURVE]), TRAINING, int(min(last.get("episode/count", RECENT_EPISODES), RECENT_EPISODES))
-        )
+        return Score(float(last[_CURVE]), TRAINING, int(min(last.get(_COUNT, RECENT_EPISODES), RECENT_EPISODES)))
     return None
+
+
+def _last_tenth(lines: dict[int, dict[str, float]], last_step: int) -> Score | None:
+    """A line has the mean of the episodes since the line before, so it weighs as much as the count rose."""
+    total, episodes, before = 0.0, 0, 0
+    for step, line in sorted(lines.items()):
+        count = int(line.get(_COUNT, before))
+        if 10 * step > 9 * last_step and _RETURN in line and count > before:
+            total += line[_RETURN] * (count - before)
+            episodes += count - before
+        before = count
+    return Score(total / episodes, TRAINING, episodes) if episodes else None

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import gymnasium
 
-from parlzoo.config import Config, EnvConfig, Key, Kind, Values, merge
+from parlzoo.config import Config, EnvConfig, Key, Kind, Layer, Values, merge
 from parlzoo.config.defaults import defaults
 from parlzoo.distributed import Heartbeat
 from parlzoo.envs import EnvSpec, VecEnv
@@ -29,7 +29,7 @@ class Atari(Family):
     has_time_limit, normalizes_once, env_bytes = True, True, 2**19
 
     def claims(self, name: str) -> bool:
-        return names.rom_of(name) is not None
+        return names.is_subset(name) or names.rom_of(name) is not None
 
     def canonical(self, name: str) -> str:
         return names.parse(name).name
@@ -40,10 +40,22 @@ class Atari(Family):
     def known_names(self) -> list[str]:
         return names.atari_games()
 
+    def expand(self, name: str) -> list[str]:
+        return names.expand(name)
+
     def defaults(self, algorithm: str, kind: Kind, env: Values) -> Values:
         encoder = {"encoder": "mlp"} if env.get("kwargs", {}).get("obs_type") == "ram" else {}
         # Its rewards are clipped, and so need no scale.
         return merge(defaults(algorithm, "image"), {"algorithm": {"scale_values": False}, "model": encoder})
+
+    def remarks(self, layers: Sequence[Layer], config: Config) -> Iterator[str]:
+        game = config.env.name
+        stored = any("versions" in layer.values for layer in layers)  # a run's own config, as on a resume
+        if self.claims(game) and not config.env.sticky_actions and not stored:
+            yield (
+                f"{game} is deterministic, so an agent can learn it by heart. "
+                f"For sticky actions, and scores that compare with published ones, use {names.v5_id(game)}."
+            )
 
     def conflicts(self, config: Config, given: Values) -> Iterator[tuple[Key, str]]:
         fix = (
@@ -90,4 +102,4 @@ class Atari(Family):
         return {**config.model_dump(), **options, **flags, **frames}
 
     def report(self, groups: list["Group"], draw: bool) -> Section:
-        return report.section(groups)
+        return report.section(groups, draw)

@@ -52,7 +52,7 @@ def test_atari_by_hand(cli, tmp_path):
     assert len(read_csv(tmp_path / "report/runs.csv")) == 9
     page = (tmp_path / "report/report.md").read_text()
     assert "| Breakout | ppo | 3 | 30.5 | 28.8 | -41.04 to 102 | 1 |" in page
-    assert "| Adventure, Breakout, Freeway | ppo | final evaluation (10 games) | 700,000 | 4 | 0 | 42 | 1 |" in page
+    assert "| Adventure, Breakout, Freeway | ppo | final evaluation (10 episodes) | 700,000 | 4 | 0 | 42 | 1 |" in page
 
 
 def test_only_finished_runs_count_and_each_seed_once(tmp_path):
@@ -84,7 +84,7 @@ def test_the_score_is_the_last_and_its_source_is_told(tmp_path):
     write_metrics(run.path, [{**first, "eval/return": 99}, *rest])
     result = report(tmp_path, None)
     assert [row["score"] for row in result["runs"]] == [2, 4]
-    assert result["protocol"][0]["score"] == "final evaluation (10 games) and last training games (32 games)"
+    assert result["protocol"][0]["score"] == "final evaluation (10 episodes) and last training games (32 episodes)"
     assert flags(result, "mixed scores")[0].endswith("trained.")
     assert "evaluated (step 150,000" in flags(result, "stopped early")[0]
 
