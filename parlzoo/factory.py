@@ -17,6 +17,7 @@ from parlzoo.config import Config, EnvConfig, registry
 from parlzoo.config.algorithm_settings import BUILT_IN, AlgorithmConfig, AlgorithmSection
 from parlzoo.core import Agent, Algorithm, Model
 from parlzoo.core.built_in_model import BuiltInModel
+from parlzoo.core.description import config_of
 from parlzoo.core.tensors import choose_device, on_device, seeded
 from parlzoo.errors import ModelError, UserError, summarize
 
@@ -69,6 +70,16 @@ class AgentSpec(NamedTuple):
         agent.spaces = self.spaces
         return agent
 
+    def as_assembled(self, agent: Agent) -> "AgentSpec":
+        """With the classes that `assemble` chose in its config, so that a later load or resume can't take others."""
+        if not self.assemble or self.algorithm or self.agent:
+            return self
+        config, found = self.config, config_of(agent)
+        changes = {"agent": found.agent, "algorithm": config.algorithm.model_copy(update=dict(found.algorithm))}
+        if found.model.source and not self.model:
+            changes["model"] = config.model.model_copy(update=found.model.model_dump(include={"source", "kwargs"}))
+        return self._replace(config=config.model_copy(update=changes))
+
     def _assemble(self, seed: int) -> Agent:
         model = self.build_model()
         if not model.parameters():
@@ -102,7 +113,12 @@ def restore(
             raise
         raise UserError(f"{error}\nGive the model's class: --model FILE.py:CLASS, or load(..., model=...).") from None
     built.set_weights(storage.read_arrays(folder, "weights"))
-    built.restore_own_state(folder)
+    if type(built).restore is not Agent.restore and "optimizer" in record["sha256"]:  # it may read files of its own
+        built.restore(folder)
+        built.rng = np.random.default_rng(seed)
+    elif spec.agent:
+        built.restore_own_state(folder)
+    built.env_statistics = storage.read_statistics(folder, storage.ENV_STATISTICS)
     env = config.env.with_statistics(built.env_statistics) if config.env.name else None
     return built, built.algorithm.model.acting_spaces(spec.spaces), env
 
@@ -113,8 +129,10 @@ def _with_classes(spec: AgentSpec, agent: Source | None, is_asked_for: bool, mod
     if agent and not model_only:
         with contextlib.suppress(*(() if is_asked_for else (UserError,))):
             spec = spec._replace(agent=sources.load(agent))
-        with contextlib.suppress(UserError):
+        try:
             algorithm = sources.load(settings.source) if spec.agent and settings.source else None
+        except UserError as error:
+            logging.getLogger("parlzoo").warning("%s The agent is loaded without that algorithm's state.", error)
     if agent and not spec.agent:
         why = "An export holds only the model" if model_only else "It can't be imported: give it with --agent or agent="
         logging.getLogger("parlzoo").warning(

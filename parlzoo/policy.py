@@ -71,6 +71,9 @@ class Policy:
         last, action_space = self.last_decision, self.spaces.action
         if self.needs_reward and last is not None and reward is None:
             raise UserError("This model reads the previous reward. Call act(observation, reward=reward).")
+        is_scaled = self.env_config and any(name.endswith("return_rms") for name in self.env_config.statistics)
+        if self.needs_reward and is_scaled and last is not None and info is None:
+            raise UserError("This model reads the normalised reward, which is in the info. Call act(..., info=info).")
         reward = (info or {}).get(LEARNING_REWARD, reward)  # as the model saw it in training
         seen = observations.read_observation(self.spaces.observation, observation)
         mask = masks.read_mask(action_space, observation, info)

@@ -35,7 +35,7 @@ class CuriousPPO(parlzoo.PPO):
     def surprise(self, observation):
         return (self.predictor(observation) - self.target(observation).detach()).square().mean(-1)
 
-    def rewards(self, batch):
+    def shape_rewards(self, batch):
         """Only learning sees these. The logged score stays the environment's."""
         surprise = self.surprise(paddle.to_tensor(batch.next_observation)).numpy()
         self.usual_surprise = 0.9 * (self.usual_surprise or float(surprise.mean())) + 0.1 * float(surprise.mean())

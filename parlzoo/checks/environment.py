@@ -14,7 +14,7 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 from parlzoo.checks.report import Result
 from parlzoo.common import actions, masks, nesting, observations
 from parlzoo.distributed import Heartbeat, Phase
-from parlzoo.envs import EnvSpec
+from parlzoo.envs import EnvSpec, running_statistics
 from parlzoo.envs.gym_vec_env import GymVecEnv, blame, read_rewards
 from parlzoo.envs.wrappers import Borrowed
 from parlzoo.errors import UserError, summarize
@@ -61,6 +61,9 @@ def run_checks(spec: EnvSpec, heartbeat: Heartbeat) -> list[Result]:
         made = spec.make()
     with contextlib.closing(made), heartbeat.during(Phase.STEPPING):
         env = _Playable(made, heartbeat)
+        with contextlib.suppress(Exception):  # the checks name what is wrong
+            _play(env, _REPEATED_STEPS)
+        running_statistics.install(made, {}, frozen=True)  # while they move, no episode can repeat
         return [_try(name, claim, check, env) for name, claim, check in _CHECKS]
 
 
@@ -95,7 +98,7 @@ def _check_api(env: _Playable) -> str | None:
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always", UserWarning)
         try:
-            check_env(_Playable(env.unwrapped, env.heartbeat), skip_render_check=True, skip_close_check=True)
+            check_env(env, skip_render_check=True, skip_close_check=True)
         except (AssertionError, gymnasium.error.Error) as error:
             raise UserError(f"Gymnasium's checker says: {error or summarize(error)}") from None
     said = dict.fromkeys(re.sub(r"\x1b\[\d+m|WARN: ", "", str(each.message)) for each in heard)
@@ -105,8 +108,7 @@ def _check_api(env: _Playable) -> str | None:
 
 
 def _check_seeding(env: _Playable) -> str | None:
-    bare = _Playable(env.unwrapped, env.heartbeat)  # a wrapper may keep running statistics
-    first, second, other = ([each[1:] for each in _play(bare, _REPEATED_STEPS, seed)] for seed in (0, 0, 1))
+    first, second, other = ([each[1:] for each in _play(env, _REPEATED_STEPS, seed)] for seed in (0, 0, 1))
     if not data_equivalence(first, second, exact=True):
         raise UserError(
             "The same seed and the same actions gave other episodes, so no run can be repeated. In reset, call "

@@ -72,11 +72,12 @@ def is_bounded(space: Space) -> np.ndarray:
 
 
 def standard_range(space: Space) -> tuple[np.ndarray, np.ndarray]:
-    """For each amount, the offset and the scale that take [-1, 1] to its bounds. With one bound, the scale is 1."""
+    """For each amount, the offset and the scale that take [-1, 1] to its bounds. Without both, it is near 0."""
     low, high = bounds(space)
-    has_low, has_high = low > -_NO_BOUND, high < _NO_BOUND
-    low, high = np.where(has_low, low, np.minimum(high, 1) - 2), np.where(has_high, high, np.maximum(low, -1) + 2)
-    return (low + high) / 2, np.where(is_bounded(space), (high - low) / 2, 1.0)
+    bounded = is_bounded(space)
+    nearest_to_zero = np.where(low == high, low, np.maximum(low + 1, np.minimum(high - 1, 0)))
+    low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+    return np.where(bounded, (low + high) / 2, nearest_to_zero), (high - low) / 2
 
 
 def float_type(space: Space) -> str:

@@ -48,10 +48,14 @@ def _flags(space: Space, mask: Any, in_info: bool) -> np.ndarray:
         return np.concatenate([_flags(part, mask.get(key), in_info) for key, part in parts.items()])
     if parts and isinstance(mask, tuple | list) and len(mask) == len(parts) and not np.isscalar(mask[0]):
         return np.concatenate([_flags(part, each, in_info) for part, each in zip(parts.values(), mask, strict=True)])
-    values = _flat(mask)
+    values, options = _flat(mask), sum(actions.branches(space))
+    if isinstance(mask, np.ndarray) and mask.ndim > 1 and mask[-1].size == options:
+        values = mask[-1].ravel()  # the newest of a frame stack
     if isinstance(space, MultiBinary) and values.size == np.prod(space.shape):  # one value for each switch
-        # Gymnasium's own form is int8 in the info: 0 for off, 1 for on, 2 for either. Plain flags say which may be on.
-        forced_on = (values == 1) & (in_info and values.dtype == np.int8 or bool((values == 2).any()))  # noqa: RUF021
+        # In the info, numbers are Gymnasium's code: 0 for off, 1 for on, 2 for either. Flags say which may be on.
+        if (values == 2).any() and not in_info:
+            raise UserError(f"An {MASK} in the observation holds flags. Give Gymnasium's 0, 1 and 2 in the info.")
+        forced_on = (values == 1) & (in_info and values.dtype != bool)
         return np.column_stack([~forced_on, values != 0]).ravel()
     return values.astype(bool)
 

@@ -164,8 +164,8 @@ def without_merging_ops() -> Iterator[None]:
 def optimizer_state(optimizer: Any) -> dict[str, np.ndarray]:
     """Paddle keys it by names that differ between processes. Here a parameter goes by its place in the list."""
     state, arrays = dict(optimizer.state_dict()), {}
-    for key, value in state.pop("LR_Scheduler", {}).items():
-        arrays[f"LR_Scheduler/{key}"] = np.asarray(value)
+    if schedule := state.pop("LR_Scheduler", None):  # nested numbers
+        arrays["LR_Scheduler"] = np.frombuffer(json.dumps(schedule, default=float).encode(), np.uint8)
     for index, name in enumerate(_parameter_names(optimizer)):
         arrays |= {f"{index}{key[len(name) :]}": np.array(x) for key, x in state.items() if key.startswith(f"{name}_")}
     # Before its first step it has made no state, and only holds what it was given.
@@ -175,8 +175,8 @@ def optimizer_state(optimizer: Any) -> dict[str, np.ndarray]:
 def set_optimizer_state(optimizer: Any, arrays: dict[str, np.ndarray]) -> None:
     names, state = _parameter_names(optimizer), dict[str, Any]()
     for key, array in arrays.items():
-        if key.startswith("LR_Scheduler/"):
-            state.setdefault("LR_Scheduler", {})[key.partition("/")[2]] = array.item()
+        if key == "LR_Scheduler":
+            state[key] = json.loads(array.tobytes())
         else:
             index, _, kind = key.partition("_")
             state[f"{names[int(index)]}_{kind}"] = paddle.to_tensor(array)

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Dict
+from gymnasium.spaces import Dict, Discrete, MultiDiscrete
 
-from parlzoo.common import Inputs, actions, observations, space_json, tree
+from parlzoo.common import Inputs, actions, nesting, observations, space_json, tree
 from parlzoo.errors import UserError
 
 
@@ -38,7 +38,7 @@ class Spaces(NamedTuple):
                 observation=Dict([(k, v) for k, v in other.observation.items() if k in self.observation.spaces])
             )
         shapes = [tree.apply(np.shape, each.zeros_inputs(1)) for each in (self, other)]
-        if shapes[0] != shapes[1] or actions.branches(self.action) != actions.branches(other.action):
+        if shapes[0] != shapes[1] or _meaning(self) != _meaning(other):
             raise UserError(f"The agent was trained on {self}, but the environment has {other}. Use the same one.")
 
     def to_json(self) -> dict[str, Any]:
@@ -53,3 +53,13 @@ class Spaces(NamedTuple):
         return cls(
             space_json.from_json(record["observation"]), space_json.from_json(record["action"]), record["masked"]
         )
+
+
+def _meaning(spaces: Spaces) -> list[Any]:
+    """What equal shapes don't tell: the order and the bounds of an action's parts, and the options of each choice."""
+    choices = {
+        path: part for path, part in nesting.leaves(spaces.observation) if isinstance(part, Discrete | MultiDiscrete)
+    }
+    parts = [*nesting.leaves(spaces.action), *sorted(choices.items(), key=lambda pair: nesting.dotted(pair[0]))]
+    numbers = (np.concatenate([*actions.bounds(p), np.ravel(getattr(p, "start", []))]).astype("f4") for _, p in parts)
+    return [(path, actions.branches(part), each.tolist()) for (path, part), each in zip(parts, numbers, strict=True)]

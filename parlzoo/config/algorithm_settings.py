@@ -68,7 +68,7 @@ class AlgorithmSettings(Section):
         if self.burn_in and (self.burn_in > self.length or self.length == self.rollout_length):
             fix = "Set sequence_length below rollout_length, and burn_in to no more than sequence_length."
             found.append(("burn_in", f"replays the end of the sequence before, in the same rollout. {fix}"))
-        if self.collect_ahead and self.name != "ppo":
+        if self.collect_ahead and self.name in ("impala", "a2c"):
             found.append(("collect_ahead", "is for PPO: IMPALA always does it, and A2C's loss can't. Remove it."))
         numbers = [key for key, value in self if isinstance(value, float)]
         for key in self.schedules.keys() - numbers:
@@ -127,7 +127,7 @@ class PPOSettings(A2CSettings):
         # The value's errors are small beside standardised advantages, so they get a large weight.
         "continuous": {
             "algorithm": {
-                "gamma": 0.98,
+                "gamma": 0.95,
                 "trace_lambda": 0.8,
                 "value_weight": 40.0,
                 "optimizer": "muon",
@@ -161,6 +161,12 @@ class AlgorithmSection(AlgorithmConfig):
     """As a config holds it. The resolver checks any further keys, as only the algorithm's class knows them."""
 
     model_config = ConfigDict(extra="allow")
+
+
+def recipe_name(name: str, settings: type[AlgorithmSettings]) -> str:
+    """Whose recipes apply: a subclass with a name of its own still gets those of the algorithm that it extends."""
+    extended = (key for base in settings.__mro__ for key, built_in in BUILT_IN.items() if base is built_in)
+    return name if name in BUILT_IN else next(extended, name)
 
 
 @functools.cache

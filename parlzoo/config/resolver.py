@@ -15,6 +15,7 @@ from parlzoo.config.algorithm_settings import (
     AlgorithmConfig,
     AlgorithmSection,
     AlgorithmSettings,
+    recipe_name,
     with_built_in_keys,
 )
 from parlzoo.config.defaults import Kind, Values, defaults, merge
@@ -51,8 +52,11 @@ def resolve(layers: Sequence[Layer], kind: Kind = "vector") -> Config:
         given = merge(given, layer.values)
     algorithm, settings = _find_algorithm(given.get("algorithm", {}), active, problems)
     implied = {"env": {"name": env.name, **env.settings}} if env else {}
-    recipe = env.family.defaults(algorithm, kind, merge(given, implied)["env"]) if env else defaults(algorithm, kind)
-    config = Config.model_validate(merge(recipe, {"algorithm": settings.own_defaults()}, given, implied))
+    base = recipe_name(algorithm, settings)
+    recipe = env.family.defaults(base, kind, merge(given, implied)["env"]) if env else defaults(base, kind)
+    config = Config.model_validate(
+        merge(recipe, {"algorithm": {"name": algorithm, **settings.own_defaults()}}, given, implied)
+    )
     config = _with_own_settings(config, settings, active, problems)
 
     for key, problem in _conflicts(config, given, env):
@@ -66,7 +70,12 @@ def resolve(layers: Sequence[Layer], kind: Kind = "vector") -> Config:
 def algorithm_config(name: str, settings: Values, declared: type[AlgorithmSettings] = AlgorithmSettings) -> Any:
     """The settings of an algorithm that is built by hand, over its defaults for vector observations."""
     values, own = (
-        {**defaults(name, "vector")["algorithm"], **declared.own_defaults(), **settings},
+        {
+            **defaults(recipe_name(name, declared), "vector")["algorithm"],
+            "name": name,
+            **declared.own_defaults(),
+            **settings,
+        },
         with_built_in_keys(declared),
     )
     try:

@@ -17,7 +17,7 @@ from parlzoo.core import schedules
 from parlzoo.core.batch import Batch, Minibatch
 from parlzoo.core.model import Model, Weights, run_model
 from parlzoo.core.optimizer import Optimizer
-from parlzoo.core.own_state import own_layers
+from parlzoo.core.own_state import counters, own_layers
 from parlzoo.core.static_graph import Compiled
 from parlzoo.core.tensors import device_of, on_device, to_tensors
 from parlzoo.errors import TrainingError, UserError
@@ -80,7 +80,10 @@ class Algorithm:
         self._forward = Compiled(self.run_model) if graph == "static" else self.run_model
         self._compiled = Compiled(self._objective_under, self._what_a_trace_fixes)
 
-    def rewards(self, batch: Batch) -> np.ndarray:
+    def on_first_weights(self) -> None:
+        """Called when a new run's weights have been calibrated or loaded: the time to copy them to a target network."""
+
+    def shape_rewards(self, batch: Batch) -> np.ndarray:
         """The rewards `[T, B]` to learn from. Override it to shape them: logged scores are not affected."""
         return batch.reward
 
@@ -132,18 +135,19 @@ class Algorithm:
                     break
         means = {key: float(np.mean([row[key] for row in rows if key in row])) for key in rows[0]}
         varying = {key: value for key, value in self._varying().items() if key not in _OWN_SCHEDULES}
-        means |= {**varying, "learning_rate": self.learning_rate}
+        means |= {**varying, "learning_rate": self.scheduled_learning_rate()}
         self.steps += batch.reward.size
         return means
 
     def minibatches(self, batch: Batch) -> Iterator[Minibatch]:
         """Every epoch's minibatches. Sequences are shuffled; the steps inside one never are."""
+        self.update_settings()  # an override of `learn` may not have
         config = self.config
         steps, slots = batch.reward.shape
         if steps != config.rollout_length:
             raise UserError(f"The batch has {steps} steps, but rollout_length is {config.rollout_length}.")
-        if np.shape(reward := self.rewards(batch)) != (steps, slots):
-            raise UserError(f"rewards() must return [T, B] = {[steps, slots]}, but gave {list(np.shape(reward))}.")
+        if np.shape(reward := self.shape_rewards(batch)) != (steps, slots):
+            raise UserError(f"shape_rewards must return [T, B] = {[steps, slots]}, but gave {list(np.shape(reward))}.")
         batch = batch._replace(reward=np.asarray(reward, np.float32))
         ended, weight = batch.terminated | batch.truncated, np.array(self._on_own_schedule("entropy_weight"), "float32")
         per_step = (
@@ -176,7 +180,7 @@ class Algorithm:
 
     def apply_gradients(self) -> dict[str, float]:
         """Step the model's optimizer, and clear its gradients. Override it to step your own too. Returns metrics."""
-        return {"grad_norm": self.optimizer.step(self.learning_rate)}
+        return {"grad_norm": self.optimizer.step(self.scheduled_learning_rate())}
 
     def should_stop(self, metrics: dict[str, float]) -> bool:
         """Whether to pass over the rest of a batch, after a minibatch with these metrics."""
@@ -186,11 +190,11 @@ class Algorithm:
         """The model and then `loss`, in the algorithm's graph."""
         if self.graph == "dynamic":
             return self._objective(minibatch)
-        return self._compiled(minibatch, to_tensors({k: np.array(v, "float32") for k, v in self._varying().items()}))
+        varying = [{k: np.array(v, "float32") for k, v in each.items()} for each in (self._varying(), counters(self))]
+        return self._compiled(minibatch, *to_tensors(varying))
 
-    @property
-    def learning_rate(self) -> float:
-        """On its schedule."""
+    def scheduled_learning_rate(self) -> float:
+        """The learning rate at this step."""
         return self._on_own_schedule("learning_rate")
 
     def change_settings(self, **values: Any) -> None:
@@ -234,13 +238,16 @@ class Algorithm:
         frozen = [p.stop_gradient for layer in (self.model, *own_layers(self)) for p in layer.parameters()]
         return repr((frozen, {key: value for key, value in self.changes.items() if not isinstance(value, float)}))
 
-    def _objective_under(self, minibatch: Minibatch, varying: dict[str, Tensor]) -> tuple[Tensor, Metrics]:
+    def _objective_under(
+        self, minibatch: Minibatch, settings: dict[str, Tensor], counts: dict[str, Tensor]
+    ) -> tuple[Tensor, Metrics]:
         """A trace would fix a number for good, so those that vary are tensors in it."""
-        config, self.config = self.config, self.config.model_copy(update=varying)
+        before = {"config": self.config, **counters(self)}
+        vars(self).update(counts, config=self.config.model_copy(update=settings))
         try:
             return self._objective(minibatch)
         finally:
-            self.config = config
+            vars(self).update(before)
 
     def _objective(self, minibatch: Minibatch) -> tuple[Tensor, Metrics]:
         output, _ = self.run_model(minibatch.inputs, minibatch.state)

@@ -60,7 +60,7 @@ class Minibatch(NamedTuple):
         policy: `[L, N, P]`: the actor's.
         targets: `[L, N, ...]` each: what `Algorithm.targets` returned.
         entropy_weight: A scalar, on its schedule.
-        reward: `[L, N]`: what `Algorithm.rewards` returned.
+        reward: `[L, N]`: what `Algorithm.shape_rewards` returned.
         ended: Bool `[L, N]`: terminated or truncated.
         next_observation: Float32 `[L, N, ...]`, if `Algorithm.reads_next_observation`.
         info: `[L, N, ...]` for each of `Algorithm.info_shapes`.

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from parlzoo.common import sources
 from parlzoo.common.spaces import Spaces
 from parlzoo.config import Config, ModelConfig
+from parlzoo.core.built_in_model import BuiltInModel
 
 if TYPE_CHECKING:
     from parlzoo.core import Agent
@@ -24,6 +25,14 @@ def config_of(agent: "Agent") -> Config:
     return Config.model_validate(values | {"env": agent.env_config or {"name": ""}})
 
 
+def _arguments(agent: "Agent") -> dict[str, Any]:
+    if (call := vars(agent.algorithm.model).get("built_with")) is None:
+        return {}
+    signature = inspect.signature(call.func)
+    given = {**signature.bind_partial(*call.args).arguments, **call.keywords}
+    return {name: given[name] for name in signature.parameters if name in given} | given
+
+
 def describe(agent: "Agent") -> dict[str, Any]:
     """The entries of a checkpoint's record. There are none if the agent's spaces can't be told."""
     given = [value for value in _arguments(agent).values() if isinstance(value, Space)]
@@ -31,18 +40,12 @@ def describe(agent: "Agent") -> dict[str, Any]:
     return {"config": config_of(agent).to_json(), "spaces": spaces.to_json()} if spaces else {}
 
 
-def _arguments(agent: "Agent") -> dict[str, Any]:
-    if (call := vars(agent.algorithm.model).get("built_with")) is None:
-        return {}
-    return {**inspect.signature(call.func).bind_partial(*call.args).arguments, **call.keywords}
-
-
 def _model(agent: "Agent") -> ModelConfig:
-    """Arguments that JSON can't hold are left out, and `load` is then given a factory."""
-    kind, kwargs = type(agent.algorithm.model), dict[str, Any]()
-    for name, value in _arguments(agent).items():
-        if isinstance(value, ModelConfig) and kind.__module__.startswith("parlzoo."):
-            return value
-        with contextlib.suppress(ValidationError):
-            kwargs |= ModelConfig(kwargs={name: value}).kwargs
-    return ModelConfig(source=sources.describe(kind), kwargs=kwargs)
+    """A model that can't be built again from the two spaces and JSON values gets a source that can't be loaded."""
+    kind, arguments = type(agent.algorithm.model), list(_arguments(agent).items())
+    if kind is BuiltInModel:
+        return arguments[2][1]
+    with contextlib.suppress(ValidationError):
+        if len(arguments) >= 2 and all(isinstance(value, Space) for _, value in arguments[:2]):
+            return ModelConfig(source=sources.describe(kind), kwargs=dict(arguments[2:]))
+    return ModelConfig(source=f"{kind.__module__}:<{kind.__name__} with its arguments>")

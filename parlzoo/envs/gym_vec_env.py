@@ -98,7 +98,9 @@ class CheckedVecEnv(VecEnv):
             for path, entry in nesting.leaves(space)
             if observations.is_text(entry)
         ]
-        inner = (path for layer in running_statistics.chain(env) for path, _ in nesting.leaves(layer.observation_space))
+        slots = env.unwrapped.envs[:1] if isinstance(env.unwrapped, gymnasium.vector.SyncVectorEnv) else []
+        layers = (layer for each in (env, *slots) for layer in running_statistics.chain(each))
+        inner = (path for layer in layers for path, _ in nesting.leaves(layer.observation_space))
         if not masked and any(masks.MASK in path for path in inner):
             problem = f"A wrapper hides the observation's {masks.MASK}, so the agent may take forbidden actions."
             self.notices += [f"{problem} Remove the wrapper: nested observations need no flattening."]

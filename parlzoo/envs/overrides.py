@@ -26,8 +26,11 @@ def spec_for(trained: EnvConfig | None, env: Source | gymnasium.Env | None, sett
         return EnvSpec.of(trained)
     trained = trained or EnvConfig(name="none:recorded")
     kept, factory = trained.model_dump(exclude_defaults=True) | {"name": trained.name}, None
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise UserError("Give a function that makes the VectorEnv, such as `lambda: gymnasium.make_vec(ID, 8)`.")
     if isinstance(env, gymnasium.Env):  # it is the caller's, so it is played alone and stays open
         instance = env
+        kept |= {"wrappers": []} if vars(env).get("is_wrapped") else {}
         env, kept["num_envs"] = lambda: wrappers.Borrowed(instance), 1
     if env is not None:
         kept, factory = _replaced(trained, kept, env)

@@ -91,7 +91,9 @@ def make_env(config: EnvConfig | dict[str, Any] | str) -> gymnasium.Env:
     if not isinstance(config, EnvConfig):
         values = {"name": config} if isinstance(config, str) else config
         config = resolve([layer_from_pairs("make_env", {"env": values, "actors.count": 0})]).env
-    return EnvSpec.of(config).make()
+    env = EnvSpec.of(config).make()
+    vars(env)["is_wrapped"] = True  # so that `evaluate` does not wrap it a second time
+    return env
 
 
 def seeds_for(count: int, *key: int) -> list[int]:

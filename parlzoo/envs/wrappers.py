@@ -125,7 +125,7 @@ def _with_time_limit(env: Any, spec: "EnvSpec") -> gymnasium.Env:
     if any(base.__module__.startswith("minigrid.") for base in type(env.unwrapped).__mro__):
         env.unwrapped.max_steps = max(limit, env.unwrapped.max_steps)  # it keeps its own clock
     outer: Any = (env := _Limit(env, limit))
-    while outer is not outer.unwrapped:
+    while outer is not outer.unwrapped and not isinstance(outer, Borrowed):  # which is not ours to change
         if isinstance(outer.env, TimeLimit):
             outer.env = outer.env.env
         else:
@@ -185,6 +185,8 @@ def _finish_vector(env: VectorEnv, spec: "EnvSpec") -> VectorEnv:
     bare: Any = env.unwrapped
     fix = "Return one gymnasium.Env from the factory, and parlzoo will run many."
     if isinstance(bare, SyncVectorEnv):  # its slots are within reach
+        if len({id(slot.unwrapped) for slot in bare.envs}) < len(bare.envs):
+            raise UserError(SAME_OBJECT)
         bare.envs[:] = [_with_true_reward(_with_time_limit(slot, spec)) for slot in bare.envs]
     elif spec.config.max_episode_steps:
         raise UserError(

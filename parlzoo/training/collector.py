@@ -69,6 +69,8 @@ class Collector(contextlib.ExitStack):
         """The next `rollout_length` steps of each environment, played with the agent's present weights."""
         if self._last is not None:
             calibration.keep_up(self.agent, self._last)
+        algorithm = self.agent.algorithm
+        algorithm.steps = max(algorithm.steps, self.steps)  # for a loop that does not call `learn`
         batch, self.episodes = self._next()
         self._last, self.steps = batch, self.steps + batch.reward.size
         self._scores.extend(episode.score for episode in self.episodes)
@@ -85,6 +87,7 @@ class Collector(contextlib.ExitStack):
         agent.env_statistics = survey.statistics | agent.env_statistics
         if not algorithm.steps:
             calibration.calibrate(agent, spec.with_statistics(agent.env_statistics, True), config.seed, actors > 0)
+            algorithm.on_first_weights()
         spec = spec.with_statistics(agent.env_statistics, training=True)
         if actors:
             own = config_of(agent).model_copy(update={"actors": config.actors, "seed": config.seed})

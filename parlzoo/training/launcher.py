@@ -78,6 +78,7 @@ class Request:
 
         agent_spec = AgentSpec.of(config, spaces, **self.objects)
         agent = agent_spec.build_agent(choose_device(config.device))
+        agent_spec = agent_spec.as_assembled(agent)
         agent.env_statistics = env_spec.config.statistics
         trace_shapes(agent.algorithm.model, spaces)
         check_privileged(agent.algorithm.model, spaces)
@@ -147,6 +148,8 @@ class Request:
                 progress.best_score, progress.best_step = checkpoints.best_intact(run.path)
             elif not self.init_from or self.init_layers is not None:
                 calibrate(agent, env_spec, config.seed, in_worker=config.actors.count > 0)
+            if not checkpoint:
+                agent.algorithm.on_first_weights()
             actors.start()
             if self.force and folder.exists(run):
                 actors.peek()  # the old run goes only once the new one has played

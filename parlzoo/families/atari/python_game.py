@@ -28,6 +28,7 @@ class PythonGame(gymnasium.Env):
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 60 // FRAME_SKIP}  # type: ignore[misc]
     render_mode = "rgb_array"
+    earned = 0.0  # since a reader last set it to 0
 
     def __init__(self, config: EnvConfig) -> None:
         ALEInterface.setLoggerMode(LoggerMode.Error)
@@ -58,6 +59,7 @@ class PythonGame(gymnasium.Env):
             reward += self.ale.act(self._actions[action])
             screens += [self.ale.getScreenGrayscale()] if frame >= FRAME_SKIP - 2 else []
         self._frames.append(self._frame(screens))
+        self.earned += reward
         over = self.ale.game_over(with_truncation=False)
         # With wrappers, env.max_episode_steps counts their steps, so it is applied outside them.
         cut = not self._config.max_episode_steps and self.ale.getEpisodeFrameNumber() >= self._options[_MAX_FRAMES]
@@ -94,17 +96,22 @@ class PythonGames(GymVecEnv):
     """Adds what is for learning alone: rewards clipped to their sign, and the end of a return at a lost life."""
 
     life_loss_ends_return = True
+    _is_shaped = False  # once a wrapper has changed a reward, its rewards are learnt from as they are
 
     def send(self, slots: np.ndarray, actions: np.ndarray) -> None:
         super().send(slots, actions)
         self._lives = self._count_lives()
+        for env in self._envs:
+            env.set_wrapper_attr("earned", 0.0)
 
     def receive(self) -> Step:
         step = super().receive()
         if not hasattr(self, "_lives"):
             return step
         lost_life = (self._count_lives() < self._lives) & ~step.first & self.life_loss_ends_return
-        return step._replace(learning_reward=np.sign(step.reward), terminated=step.terminated | lost_life)
+        self._is_shaped |= (step.reward != [env.get_wrapper_attr("earned") for env in self._envs]).any()
+        reward = step.reward if self._is_shaped else np.sign(step.reward)
+        return step._replace(learning_reward=reward, terminated=step.terminated | lost_life)
 
     def _count_lives(self) -> np.ndarray:
         return np.array([env.get_wrapper_attr("ale").lives() for env in self._envs])

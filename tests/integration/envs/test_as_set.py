@@ -8,13 +8,16 @@ import numpy as np
 import paddle
 import pytest
 from gymnasium import wrappers
+from gymnasium.spaces import Box, Dict, Discrete
 from small_envs import QUICK, Bit, last, train
 
 import parlzoo
 from parlzoo import layers
 from parlzoo.common import storage
+from parlzoo.common.spaces import Spaces
 from parlzoo.config import EnvConfig, read_assignment, resolve
 from parlzoo.envs import EnvSpec
+from parlzoo.envs.overrides import spec_for
 from parlzoo.families.atari.vec_env import emulator_options
 
 
@@ -196,3 +199,39 @@ def test_a_key_with_no_effect_gets_a_warning_but_not_on_a_resume(algo, key, warn
     train(tmp_path, "CueRecall", 64, {**QUICK, "model.core": "none", key: 2}, algo=algo, run_id="run")
     parlzoo.train(runs_dir=tmp_path, run_id="run", resume=True, progress=False)
     assert caplog.text.count("has no effect") == caplog.text.count(f"{key} has no effect") == warned
+
+
+def test_a_reward_that_a_wrapper_has_shaped_is_not_clipped(tmp_path):
+    (tmp_path / "cost.py").write_text(
+        "import gymnasium as g\nCost = lambda e: g.wrappers.TransformReward(e, lambda r: r - 0.25)"
+    )
+    envs = EnvSpec.of(EnvConfig(name="Pong", wrappers=f"{tmp_path}/cost.py:Cost")).open([1])
+    envs.send(envs.receive().slots, np.array([0]))
+    assert envs.receive().learning_reward.tolist() == [-0.25]
+
+
+def test_an_environment_itself_is_neither_changed_nor_wrapped_twice(paid):
+    own = wrappers.RecordEpisodeStatistics(wrappers.TimeLimit(paying(), 99))
+    parlzoo.load(paid).evaluate(1, env=own)
+    assert isinstance(own.env, wrappers.TimeLimit)
+    stacked = EnvConfig(
+        name="CueRecall", wrappers=[{"source": "gymnasium.wrappers:FrameStackObservation", "kwargs": {"stack_size": 2}}]
+    )
+    assert spec_for(stacked, parlzoo.make_env(stacked), {}).make().observation_space.shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("trained", "other"),
+    [
+        (Spaces(Discrete(2), Box(100, 200)), Spaces(Discrete(2), Box(-1, 1))),
+        (Spaces(Discrete(3), Discrete(2)), Spaces(Discrete(30), Discrete(2))),
+        (
+            Spaces(Discrete(2), Dict(a=Discrete(2), b=Discrete(2))),
+            Spaces(Discrete(2), Dict(b=Discrete(2), a=Discrete(2))),
+        ),
+    ],
+)
+def test_spaces_of_the_same_shape_and_another_meaning_are_rejected(trained, other):
+    trained.check_fits(Spaces.from_json(trained.to_json()))
+    with pytest.raises(parlzoo.UserError, match="was trained on"):
+        trained.check_fits(other)

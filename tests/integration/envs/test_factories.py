@@ -23,7 +23,9 @@ slow = pytest.mark.slow
 
 
 @pytest.mark.parametrize("num_envs", [1, 4])
-@pytest.mark.parametrize("wrap", [lambda env: env, gymnasium.wrappers.RecordEpisodeStatistics])
+@pytest.mark.parametrize(
+    "wrap", [lambda env: env, gymnasium.wrappers.RecordEpisodeStatistics, lambda env: SyncVectorEnv([lambda: env] * 4)]
+)
 def test_a_factory_that_returns_one_object_is_rejected(num_envs, wrap, tmp_path):
     env = Bit()
     with pytest.raises(parlzoo.UserError, match="the same environment twice"):

@@ -12,6 +12,7 @@ from small_envs import QUICK, Bit, last, train
 
 import parlzoo
 from parlzoo import layers
+from parlzoo.cli import main
 from parlzoo.common import storage, tree
 from parlzoo.runs import checkpoints
 
@@ -223,3 +224,40 @@ def test_a_run_that_a_callback_stops_has_its_last_evaluation_and_is_finished(hoo
     run = train(tmp_path, Bit, 6400, more, callbacks=[stop()])
     (line,) = run.metrics()
     assert run.finished and line["step"] == 64 and {"eval/return", "train/loss"} <= line.keys()
+
+
+class WithFile(parlzoo.Agent):
+    def __init__(self, algorithm, seed=0):
+        super().__init__(algorithm, seed)
+        self.model, self.note, self.counters = nn.Linear(1, 1), "new", {"updates": 0}
+
+    def save(self, path, extra=None):
+        super().save(path, extra)
+        Path(path, "note.txt").write_text("saved")
+
+    def restore(self, path):
+        self.note = Path(path, "note.txt").read_text()
+        return super().restore(path)
+
+
+def test_a_run_records_the_classes_that_a_script_put_together(tmp_path, short_calibration):
+    def assemble(spec):
+        model = Sized(spec.spaces.observation, spec.spaces.action, size=3)
+        return WithFile(parlzoo.A2C(model, spec.spaces.action, **spec.algorithm_settings))
+
+    flags = ["train", "--algo=a2c", "--env=CueRecall", "--steps=1", f"--runs-dir={tmp_path}", "--run-id=a"]
+    with pytest.raises(SystemExit, match="0"):
+        main([*flags, "--set=actors.count=0", "--set=env.num_envs=2"], assemble={"a2c": assemble})
+    agent, saved = parlzoo.load(tmp_path / "a").player, parlzoo.Run(tmp_path / "a").checkpoint
+    assert agent.note == "saved" and agent.algorithm.model.core.hidden_size == 3
+    assert agent.model.weight.numpy() == storage.read_arrays(saved, storage.OWN_STATE)["agent.model/weight"]
+
+
+def test_a_model_with_arguments_that_json_cannot_hold_is_never_built_without_them(tmp_path):
+    def make(*spaces):
+        return Sized(*spaces, size=np.int64(2))
+
+    parlzoo.Agent(parlzoo.PPO(make(Box(0, 1, (3,)), Discrete(2)), Discrete(2))).save(tmp_path / "a")
+    with pytest.raises(parlzoo.UserError, match="Give the model's class"):
+        parlzoo.load(tmp_path / "a")
+    assert parlzoo.load(tmp_path / "a", model=make).memory.shape == (2,)

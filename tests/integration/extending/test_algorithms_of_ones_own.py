@@ -111,7 +111,7 @@ class Counting(Bit):
 class Reading(parlzoo.A2C):
     reads_next_observation, info_shapes = True, {"twice": (), "at.xy": (2,)}
 
-    def rewards(self, batch):
+    def shape_rewards(self, batch):
         return 10 * batch.reward
 
     def loss(self, output, minibatch):
@@ -326,3 +326,44 @@ def test_a_parl_model_with_only_forward_is_told_what_it_needs(tmp_path):
 
     with pytest.raises(parlzoo.ModelError, match=r"CartpoleModel lacks policy\(obs\) and value\(obs\)\..*no softmax"):
         train(tmp_path, Bit, model=CartpoleModel)
+
+
+class Penalised(parlzoo.PPO):
+    """A name, a counter that the loss reads, a target network, a bare parameter, and words that the base uses too."""
+
+    name, counters = "penalised", ("coefficient", "history")
+
+    def __init__(self, model, action_space, **settings):
+        super().__init__(model, action_space, **settings)
+        self.coefficient, self.history, self.learning_rate, self.rewards = 1.0, [0, 0], 1e-3, []
+        self.target, self.alpha = copy.deepcopy(model), paddle.create_parameter([1], "float32")
+        rate = paddle.optimizer.lr.LinearWarmup(paddle.optimizer.lr.CosineAnnealingDecay(0.1, 9), 2, 0, 0.1)
+        self.deep = {"a": [paddle.optimizer.Adam(rate, parameters=[self.alpha])]}
+
+    def on_first_weights(self):
+        self.model.sync_weights_to(self.target)
+
+    def loss(self, output, minibatch):
+        loss, metrics = super().loss(output, minibatch)
+        return loss, {**metrics, "coefficient": self.coefficient, "clip": self.config.clip_range}
+
+    def learn(self, batch):
+        for minibatch in self.minibatches(batch):
+            metrics = self.compute_gradients(minibatch) | self.apply_gradients()
+        self.coefficient, self.history[1] = 2 * self.coefficient, self.history[1] + 1
+        self.alpha.set_value(self.alpha + 1)
+        return metrics
+
+
+@BOTH
+def test_counters_parameters_and_schedules_hold_under_a_learn_of_ones_own(graph, tmp_path, short_calibration):
+    more = {"run.log_interval": 64, "model.core": "none", "algorithm.schedules.clip_range": [[0, 1], [256, 0]]}
+    for steps in (128, 192):
+        run = train(tmp_path, "CartPole-v1", steps, more, algo=Penalised, graph=graph, run_id="a", resume=steps > 128)
+    assert [line["train/coefficient"] for line in run.metrics()] == [1, 2, 4]
+    assert [line["train/clip"] for line in run.metrics()] == pytest.approx([0.2, 0.15, 0.1])
+    first, state = own_state(run.path / "checkpoints/step-0000000000"), own_state(run.checkpoint)
+    assert state["algorithm.alpha/"] == pytest.approx(first["algorithm.alpha/"] + 3)
+    assert state["algorithm.history/"].tolist() == [0, 3] and "algorithm.deep.a.0/LR_Scheduler" in state
+    assert first["algorithm.target/head.value_scale"] > 1
+    assert storage.read_record(run.checkpoint)["config"]["algorithm"]["normalize_advantages"]  # PPO's default

@@ -42,6 +42,8 @@ def test_a_mixed_distribution_is_the_product_of_its_parts():
         (-3.4e38, 3.4e38, 0, 1, "float32"),
         (50, np.inf, 51, 1, "float32"),
         (-np.inf, -50, -51, 1, "float32"),
+        (-1000, np.inf, 0, 1, "float32"),
+        (-np.inf, 100, 0, 1, "float32"),
         (3, 3, 3, 1, "float32"),
     ],
 )
@@ -67,6 +69,8 @@ def test_the_standard_range(low, high, offset, scale, dtype):
         (Tuple([Discrete(1), Discrete(1)]), [1, 1], "1 1"),
         (MultiBinary(3), np.int8([0, 1, 2]), "10 01 11"),  # Gymnasium's own form
         (MultiBinary(2), np.int8([0, 1]), "10 01"),
+        (MultiBinary(2), [0, 1], "10 01"),
+        (Discrete(2), np.int8([[1, 0], [0, 1]]), "01"),  # under a frame stack
         (MultiBinary(2), np.array([False, True]), "10 11"),
         (MultiBinary(2), [0, 1, 1, 1], "01 11"),
     ],
