@@ -101,7 +101,7 @@ class Request:
                 initial_weights.apply(agent, weights, source, spaces)
             except ModelError as error:
                 fix = initial_weights.how_to_fit(source, config, spaces)
-                raise ModelError(f"{error}{fix}\nTo take only the layers that fit, add --init-layers.") from None
+                raise ModelError(f"{error}\nTo take only the layers that fit, add --init-layers.{fix}") from None
         return agent_spec, env_spec, agent
 
     def start(self, callbacks: Sequence[Callback]) -> Run:

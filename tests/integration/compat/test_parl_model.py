@@ -69,7 +69,7 @@ def test_sublayers_called_policy_and_value_are_not_mistaken_for_the_methods():
             super().__init__()
             self.policy, self.value = nn.Linear(3, 2), nn.Linear(3, 1)
 
-    with pytest.raises(parlzoo.ModelError, match=r"Subclass parlzoo.Model.*policy\(obs\)"):
+    with pytest.raises(parlzoo.ModelError, match=r"Plain lacks policy\(obs\) and value\(obs\).*parlzoo.Model"):
         build(Plain)
 
 

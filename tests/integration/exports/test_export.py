@@ -319,7 +319,7 @@ def test_paddle2onnx_is_kept_from_running_pip(tmp_path, monkeypatch):
         ("model.pdiparams", lambda data: data[:100], "model.pdiparams is missing or does not match"),
         ("manifest.json", lambda data: data[:100], "manifest.json is missing or unreadable"),
         ("manifest.json", lambda data: data.replace(b'"outputs"', b'"other"'), "outputs is missing or wrong"),
-        ("manifest.json", lambda data: data.replace(b'"format_version": 1', b'"format_version": 2'), "Upgrade"),
+        ("manifest.json", lambda data: data.replace(b'"format_version": ', b'"format_version": 9'), "Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_export_is_rejected(file, change, message, cli, copied):

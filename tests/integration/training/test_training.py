@@ -131,7 +131,7 @@ def test_random_play_fits_the_normaliser_and_the_values_scale(train):
         return gymnasium.wrappers.TransformReward(shifted, lambda _: 30.0)
 
     run = train({"algorithm.scale_values": True, "algorithm.gamma": 1}, env=make, model=None)
-    fitted = weights(run)
+    fitted = parlzoo.load(run.path / "checkpoints" / "step-0000000000").player.get_weights()
     np.testing.assert_allclose([fitted["encoder.0.mean"], fitted["encoder.0.std"]], [[5, 5, 5], [1, 2, 1]], atol=0.1)
     assert fitted["head.value_scale"] == pytest.approx(np.sqrt((60**2 + 30**2) / 2))
     assert run.metrics()[0]["step"] == 32

@@ -97,7 +97,11 @@ def rewrite(run, to, changes):
 def test_a_run_becomes_an_agent_whose_commands_give_its_scores_and_weights(run, publish, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(scores, "GAMES", 1)
     monkeypatch.setattr(pictures, "GIF_STEPS", 20)
-    assert publish() == (0, "")
+    status, said = publish()
+    assert status == 0 and [line.split(" with ")[0] for line in said.splitlines()] == [
+        "Playing 1 plain games",
+        "Playing 1 sticky games",
+    ]
     folder = tmp_path / "models" / NAME
     assert {path.name for path in folder.iterdir()} == publisher._FILES
     assert not [path for path in folder.iterdir() if str(tmp_path.parent).encode() in path.read_bytes()]

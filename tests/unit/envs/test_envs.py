@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from ale_py import ALEInterface, roms
-from gymnasium.spaces import Box, Discrete, MultiBinary, Tuple
+from gymnasium.spaces import Box, Discrete, Sequence, Text
 from kit import Noise
 
 import parlzoo
@@ -126,8 +126,8 @@ def test_a_gymnasium_image_comes_channels_first():
 @pytest.mark.parametrize(
     ("options", "name"),
     [
-        ({"space": Tuple([Discrete(2)])}, "Tuple"),
-        ({"action_space": MultiBinary(2)}, "MultiBinary"),
+        ({"space": Sequence(Discrete(2))}, "Sequence"),
+        ({"action_space": Text(2)}, "Text"),
         ({"action_space": Box(0, 3, (1,), np.int64)}, "Box of integers"),
     ],
 )
