@@ -98,10 +98,7 @@ def test_a_run_becomes_an_agent_whose_commands_give_its_scores_and_weights(run, 
     monkeypatch.setattr(scores, "GAMES", 1)
     monkeypatch.setattr(pictures, "GIF_STEPS", 20)
     status, said = publish()
-    assert status == 0 and [line.split(" with ")[0] for line in said.splitlines()] == [
-        "Playing 1 plain games",
-        "Playing 1 sticky games",
-    ]
+    assert status == 0 and [line.split()[2] for line in said.splitlines()] == ["plain", "sticky", "wiped"]
     folder = tmp_path / "models" / NAME
     assert {path.name for path in folder.iterdir()} == publisher._FILES
     assert not [path for path in folder.iterdir() if str(tmp_path.parent).encode() in path.read_bytes()]
