@@ -255,8 +255,8 @@ def _steps(first: Tensor) -> list[Tensor]:
 def _zeros(shape: Any, batch_size: int) -> Tree:
     if isinstance(shape, dict):
         return {key: _zeros(part, batch_size) for key, part in shape.items()}
-    if all(isinstance(size, int) for size in shape):
-        return paddle.zeros([batch_size, *shape])
+    if all(isinstance(size, int | np.integer) for size in shape):
+        return paddle.zeros([batch_size, *map(int, shape)])
     return tuple(_zeros(part, batch_size) for part in shape)
 
 

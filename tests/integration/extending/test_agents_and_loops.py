@@ -62,7 +62,7 @@ class Sized(parlzoo.Model):
     def __init__(self, observation_space, action_space, size=4):
         super().__init__()
         self.encoder = nn.Sequential(layers.Normalize(observation_space), nn.Linear(observation_space.shape[0], size))
-        self.core, self.head = layers.GRU(size, int(size)), layers.ActorCritic(size, action_space)
+        self.core, self.head = layers.GRU(size, size), layers.ActorCritic(size, action_space)
 
 
 def by_hand(**settings):

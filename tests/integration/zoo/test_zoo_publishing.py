@@ -110,7 +110,7 @@ def test_a_run_becomes_an_agent_whose_commands_give_its_scores_and_weights(run, 
         line["step"] for line in run.metrics() if "episode/return_mean" in line
     ]
 
-    monkeypatch.setattr(parlzoo.catalogue, "home", lambda: tmp_path / "models")
+    monkeypatch.setattr("parlzoo.runs.catalogue.home", lambda: tmp_path / "models")
     _, evaluate, train = (
         shlex.split(c) for c in re.findall("```bash\nparlzoo (.*)", (folder / cards.PAGE).read_text("utf-8"))
     )
