@@ -68,7 +68,8 @@ def _v5_row(card: Card) -> list[str]:
     theirs = [published.published(rom, name, at) for name in published.PUBLISHED_AGENTS]
     theirs = theirs if published.same_budget(frames, at) else [None] * len(theirs)
     scores = (agent.last_tenth, *theirs, agent.plain.mean, agent.wiped.mean)
-    return [*("" if score is None else _number(score) for score in scores), f"{agent.minutes:.0f}"]
+    ours, *others = ("" if score is None else _number(score) for score in scores)
+    return [ours if agent.tenth == 10 else f"{ours}†", *others, f"{agent.minutes:.0f}"]  # the pages explain the dagger
 
 
 def _compared(found: list[Card]) -> list[Row]:

@@ -127,7 +127,8 @@ def _pooled_row(game: str, label: str, frames: int, entries: list["Entry"]) -> R
     seconds = [entry.seconds for entry in entries if entry.seconds is not None]
     minutes = float(np.mean(seconds)) / 60 if seconds else None
     counts = {"env": game, "agent": label, "seeds": len(ours), "games": sum(each.episodes for each in ours)}
-    return counts | game_row(game, label, frames, float(np.mean([each.value for each in ours])), minutes)
+    score, tenth = float(np.mean([each.value for each in ours])), min(each.number for each in ours)
+    return counts | game_row(game, label, frames, score, minutes) | {"tenth": tenth}
 
 
 def _subsets() -> Iterator[tuple[str, tuple[str, ...]]]:

@@ -80,7 +80,7 @@ def test_each_game_of_the_last_tenth_weighs_the_same_and_so_does_each_seed(tmp_p
     result = json.loads(json.dumps(report(tmp_path, None), allow_nan=False))
     ours = {"env": "Pong", "agent": "ppo", "seeds": 2, "games": 14, "frames": 10**7, "minutes": 40, "score": 8}
     theirs = {"dqn": 6.3, "rainbow": 15.2, "iqn": 15.2, "published_frames": 10**7}
-    assert result["atari_games"] == [{**ours, "human_normalized": pytest.approx(28.7 / 35.3), **theirs}]
+    assert result["atari_games"] == [{**ours, "human_normalized": pytest.approx(28.7 / 35.3), "tenth": 10, **theirs}]
     assert [flag["kind"] for flag in result["flags"]] == ["unfinished", "few seeds"]
     # The older keys keep their shape, and their scores from the evaluation.
     assert [list(row) for row in result["atari"]] == [
@@ -148,9 +148,10 @@ def test_when_every_game_outlasts_the_last_tenth_the_latest_tenth_with_games_sta
         {"step": 2_500_000, "episode/count": 54, "time": 3000, "eval/return": 21},
     ]
     write_metrics(write_game(tmp_path).path, lines)
+    write_game(tmp_path, seed=2)
     write_game(tmp_path, "Qbert")
     result = report(tmp_path, None)
-    assert [(row["games"], row["score"]) for row in result["atari_games"]] == [(4, 12), (10, 10)]
+    assert [(row["games"], row["score"], row["tenth"]) for row in result["atari_games"]] == [(14, 11, 8), (10, 10, 10)]
     (flag,) = flags(result, "earlier tenth")
     assert flag.endswith("Pong-1 (the 8th).") and "Qbert" not in flag
 

@@ -220,13 +220,15 @@ def test_the_manual_has_a_median_once_a_subset_is_played_and_a_figure(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("step", "cell"), [(STOP, "3.0"), (STOP * 0.85, "3.0 (from the 9th tenth, as no game ended later)")]
+    ("step", "cell", "in_table"),
+    [(STOP, "3.0", "3.0"), (STOP * 0.85, "3.0 (from the 9th tenth, as no game ended later)", "3.0†")],
 )
-def test_a_card_says_when_its_training_score_is_from_an_earlier_tenth(run, games, step, cell):
+def test_a_card_and_its_row_say_when_the_training_score_is_from_an_earlier_tenth(run, games, step, cell, in_table):
     lines = [{"step": step, "time": 60, "episode/count": 2, "episode/return": 3}]
     result = publisher._open(run.path, "")._replace(lines=lines).result()
     card = cards.read_card(ROOT / "models/impala-pong-v5").model_copy(update={"agent": result})
     assert f"| Training games in the last tenth of the run | {cell} |" in pages.card_page(card)
+    assert pages._v5_row(card)[0] == in_table
 
 
 def test_the_manual_tells_trained_examples_from_untried_ones(run, publish, games, tmp_path):
