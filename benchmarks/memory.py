@@ -1,4 +1,4 @@
-"""Watch the memory of the default IMPALA example, over all its processes, to see that it stays flat.
+"""Watch the memory of the IMPALA example, over all its processes, to see that it stays flat.
 
 Other arguments go to the example. Ctrl-C reports what has been seen so far.
 """

@@ -1,4 +1,4 @@
-"""Time and memory of the default IMPALA example at ten times the envs, and ten times the rollout."""
+"""Time and memory of the IMPALA example at ten times the envs, and ten times the rollout."""
 
 import argparse
 import json

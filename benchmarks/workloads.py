@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from processes import ROOT
 
 ENDLESS = ["--steps", "1000000000"]
-EXAMPLE = [sys.executable, str(ROOT / "examples" / "impala" / "train.py")]
+# Naming the game gives IMPALA's defaults, without the tuning for sticky Pong.
+EXAMPLE = [sys.executable, str(ROOT / "examples" / "impala" / "train.py"), "--env", "Pong"]
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ def main(
         arguments: The words after `parlzoo`. By default, the program's own.
         assemble: For `train`, by the name that `--algo` gives: a function from an `AgentSpec` to an `Agent`.
         config: For `train`: the config of a new run whose arguments give neither a config nor an environment.
+            Another algorithm or model than its own takes the environment's name from it, and none of its tuning.
     """
     sys.exit(run_command(lambda: _run(arguments, assemble or {}, config)))
 

@@ -5,7 +5,8 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from parlzoo.config import Layer, merge, read_assignment, read_file, registry
+from parlzoo.cli import default_config
+from parlzoo.config import Layer, read_assignment, read_file, registry
 from parlzoo.training.launcher import Request
 from parlzoo.training.progress import ProgressDisplay
 
@@ -68,7 +69,7 @@ def run(options: argparse.Namespace, say: Callable[..., None]) -> None:
             run_id = word
     layers = read_settings(config, options)
     if options.default_config and not (config or options.resume):
-        layers = _over_default(read_file(options.default_config), layers)
+        layers = default_config.put_under(layers, read_file(options.default_config), options.init_from)
     request = Request(layers, runs_dir, run_id, bool(options.resume), options.force, options.init_from)
     request.trust_code = options.trust_code
     if options.init_layers is not None:
@@ -86,9 +87,3 @@ def run(options: argparse.Namespace, say: Callable[..., None]) -> None:
     if "eval/reward_per_step" in last:
         say(f"Reward per step: {last['eval/reward_per_step']:.4g}")
     say(f"Run: {finished.path}")
-
-
-def _over_default(default: Layer, layers: list[Layer]) -> list[Layer]:
-    """The default gives way as a whole to another environment, or to another version of its own."""
-    env, own = merge(*(layer.values for layer in layers)).get("env"), registry.parse_env(default.values["env"]["name"])
-    return layers if isinstance(env, dict) and env.keys() & {"name", *own.settings} else [default, *layers]

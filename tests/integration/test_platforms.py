@@ -163,7 +163,8 @@ def test_the_impala_example_outlives_its_actor_and_resumes_after_a_kill(tmp_path
     run, log = parlzoo.Run(tmp_path / AWKWARD / "pong🏓"), tmp_path / "log"
     script = [sys.executable, str(ROOT / "examples/impala/train.py"), f"--runs-dir={run.path.parent}"]
     script += [f"--run-id={run.path.name}"]
-    small = {"env.num_envs": 2, "actors.count": 1, "run.eval_episodes": 0, "run.log_interval": 1}
+    small = {"env.num_envs": 2, "algorithm.rollout_length": 16, "actors.count": 1}
+    small |= {"run.eval_episodes": 0, "run.log_interval": 1}
     small |= {"run.checkpoint_interval": INTERVAL, "model.normalize": False, "algorithm.scale_values": False}
     options = {"env": os.environ | {"PYTHONIOENCODING": "gbk"}, "cwd": tmp_path, "stdin": subprocess.DEVNULL}
 

@@ -67,6 +67,15 @@ def test_a_training_script_puts_together_what_the_command_does(algo, graph, run_
     assert weights[0] == weights[1]
 
 
+def test_the_quick_start_goes_on_from_its_own_weights(tmp_path, run_script, short_calibration):
+    short = ["--steps=8", "--set=env.num_envs=2", "--set=algorithm.rollout_length=4", "--set=actors.count=0"]
+    short += ["--set=run.eval_episodes=0"]
+    run_script(ROOT / "examples/impala/train.py", *short, "--run-id=first")
+    run_script(ROOT / "examples/impala/train.py", *short, "--run-id=second", "--init-from=runs/first")
+    assert parlzoo.Run("runs/second").finished
+    assert "previous_action: true" in (tmp_path / "runs/second/config.yaml").read_text(encoding="utf-8")
+
+
 def test_the_own_loop_runs(graph, run_script, short_calibration):
     assert "Mean score" in run_script(FOLDER / "own_loop.py", graph, 512)
 

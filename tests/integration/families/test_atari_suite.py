@@ -2,13 +2,10 @@
 
 import json
 import math
-import runpy
-import sys
 
 import numpy as np
 import pytest
 import tiny_runs
-from paths import ROOT
 from report_runs import write_run
 
 import parlzoo
@@ -17,7 +14,6 @@ from parlzoo.config import EnvConfig, Layer, layer_from_pairs, read_file, regist
 from parlzoo.families.atari import Atari, names
 from parlzoo.families.atari.vec_env import AtariVecEnv
 from parlzoo.sweeps import Grid
-from parlzoo.training.launcher import Request
 
 
 @pytest.mark.parametrize(("name", "count"), [("atari-5", 5), ("Atari-10", 10), ("ATARI-57", 57)])
@@ -109,28 +105,6 @@ def test_a_v5_id_gets_the_published_protocol_and_a_plain_name_keeps_its_own(algo
     assert protocol("ALE/Qbert-v5", life_loss_ends_return=True) == (True, 0.25, True)
     assert protocol("Qbert") == (False, 0, True)
     assert protocol("Qbert", sticky_actions=0.25) == protocol("QbertNoFrameskip-v0") == (False, 0.25, True)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "expected"),
-    [
-        (["--steps", "9"], ("Pong", 0.25)),
-        (["--env", "Boxing"], ("Boxing", 0)),
-        (["--set", "env.sticky_actions=0.1"], ("Pong", 0.1)),
-        (["--resume", "old"], ("Pong", 0)),
-    ],
-)
-def test_an_example_plays_sticky_pong_unless_told_otherwise(tmp_path, monkeypatch, arguments, expected):
-    (tmp_path / "runs/old").mkdir(parents=True)
-    (tmp_path / "runs/old/config.yaml").write_text("env: {name: Pong, sticky_actions: 0}")
-    found = []
-    monkeypatch.setattr(Request, "start", lambda self, _: found.append(resolve(self._layers()).env) or parlzoo.Run("."))
-    monkeypatch.setattr(sys, "argv", ["train.py", *arguments])
-    monkeypatch.chdir(tmp_path)
-    for algorithm in ("impala", "a2c", "ppo"):
-        with pytest.raises(SystemExit, match="0"):
-            runpy.run_path(str(ROOT / "examples" / algorithm / "train.py"))
-    assert [(env.name, env.sticky_actions) for env in found] == [expected] * 3
 
 
 @pytest.mark.parametrize("limit", [1, 7, 40])

@@ -1,0 +1,34 @@
+"""How a training script's own config gives way to its user's flags."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from parlzoo.config import Layer, merge, registry
+from parlzoo.training import initial_weights
+
+
+def put_under(layers: list[Layer], default: Layer, init_from: Path | None) -> list[Layer]:
+    """Another environment, or another version of its own, takes none of it. Another agent takes only its task."""
+    given, name = merge(*(layer.values for layer in layers)), default.values["env"]["name"]
+    if _section(given, "env").keys() & {"name", *registry.parse_env(name).settings}:
+        return layers
+    if _is_another_agent(default.values, given, init_from):
+        task = {key: value for key, value in default.values.items() if key not in ("model", "algorithm")}
+        default = dataclasses.replace(default, values=task | {"env": {"name": name}})
+    return [default, *layers]
+
+
+def _is_another_agent(default: dict[str, Any], given: dict[str, Any], init_from: Path | None) -> bool:
+    algorithm, own = _section(given, "algorithm").get("name"), _section(default, "algorithm").get("name")
+    if _section(given, "model").get("source") or (algorithm and own and algorithm != own):
+        return True
+    if init_from is None:
+        return False
+    trained = _section(initial_weights.read_record(init_from.expanduser()).get("config", {}), "model")
+    return any(trained.get(key) != value for key, value in _section(default, "model").items())
+
+
+def _section(values: dict[str, Any], name: str) -> dict[str, Any]:
+    """Empty if it is no mapping, which validation reports later."""
+    return section if isinstance(section := values.get(name), dict) else {}

@@ -1,0 +1,65 @@
+"""What the three training scripts run, given few flags or none."""
+
+import runpy
+import sys
+
+import pytest
+from paths import ROOT
+
+import parlzoo
+from parlzoo.config import layer_from_pairs, resolve
+from parlzoo.training.launcher import Request
+
+MODEL = f"{ROOT / 'examples/impala/model.py'}:AtariModel"
+
+
+@pytest.fixture
+def config_of(tmp_path, monkeypatch):
+    """The config that a script would train with."""
+    found = []
+    monkeypatch.setattr(Request, "start", lambda self, _: found.append(resolve(self._layers())) or parlzoo.Run("."))
+    monkeypatch.chdir(tmp_path)
+
+    def run(algorithm, *arguments):
+        monkeypatch.setattr(sys, "argv", ["train.py", *arguments])
+        with pytest.raises(SystemExit, match="0"):
+            runpy.run_path(str(ROOT / "examples" / algorithm / "train.py"))
+        return found.pop()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["--steps", "9"], ("Pong", 0.25)),
+        (["--env", "Boxing"], ("Boxing", 0)),
+        (["--set", "env.sticky_actions=0.1"], ("Pong", 0.1)),
+        (["--resume", "old"], ("Pong", 0)),
+    ],
+)
+def test_an_example_plays_sticky_pong_unless_told_otherwise(tmp_path, config_of, arguments, expected):
+    (tmp_path / "runs/old").mkdir(parents=True)
+    (tmp_path / "runs/old/config.yaml").write_text("env: {name: Pong, sticky_actions: 0}")
+    envs = [config_of(algorithm, *arguments).env for algorithm in ("impala", "a2c", "ppo")]
+    assert [(env.name, env.sticky_actions) for env in envs] == [expected] * 3
+
+
+def test_flags_win_over_the_quick_start_and_leave_the_rest_of_it(config_of):
+    config = config_of("impala", "--seed", "5", "--set", "algorithm.epochs=3")
+    assert (config.seed, config.algorithm.epochs) == (5, 3)
+    assert (config.algorithm.gamma, config.env.num_envs, config.model.previous_action) == (0.99, 16, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings"),
+    [
+        (["--algo", "ppo"], {"algorithm.name": "ppo"}),
+        (["--model", MODEL], {"model.source": MODEL}),
+        (["--init-from", "impala-pong"], {}),
+        (["--init-from", "impala-pong-v5"], {}),
+    ],
+)
+def test_another_agent_gets_the_quick_start_s_task_without_its_tuning(config_of, arguments, settings):
+    task = {"steps": 2_000_000, "env.name": "ALE/Pong-v5", "algorithm.name": "impala"}
+    assert config_of("impala", *arguments) == resolve([layer_from_pairs("test", task | settings)])
