@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from processes import ROOT
 
 ENDLESS = ["--steps", "1000000000"]
-# Naming the game gives IMPALA's defaults, without the tuning for sticky Pong.
-EXAMPLE = [sys.executable, str(ROOT / "examples" / "impala" / "train.py"), "--env", "Pong"]
+# Naming the game gives IMPALA's defaults, without the quick start's tuning.
+EXAMPLE = [sys.executable, str(ROOT / "examples" / "impala" / "train.py"), "--env", "ALE/Pong-v5"]
 
 
 @dataclass(frozen=True)

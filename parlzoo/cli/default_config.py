@@ -9,11 +9,15 @@ from parlzoo.training import initial_weights
 
 
 def put_under(layers: list[Layer], default: Layer, init_from: Path | None) -> list[Layer]:
-    """Another environment, or another version of its own, takes none of it. Another agent takes only its task."""
+    """The user's layers over as much of `default` as suits them.
+
+    If they choose the environment or its version, that is none of it. If its tuning is for another agent, or has too
+    few environments for them, that is the environment's name and the number of steps.
+    """
     given, name = merge(*(layer.values for layer in layers)), default.values["env"]["name"]
     if _section(given, "env").keys() & {"name", *registry.parse_env(name).settings}:
         return layers
-    if _is_another_agent(default.values, given, init_from):
+    if _is_another_agent(default.values, given, init_from) or _needs_more_envs(default.values, given):
         task = {key: value for key, value in default.values.items() if key not in ("model", "algorithm")}
         default = dataclasses.replace(default, values=task | {"env": {"name": name}})
     return [default, *layers]
@@ -27,6 +31,14 @@ def _is_another_agent(default: dict[str, Any], given: dict[str, Any], init_from:
         return False
     trained = _section(initial_weights.read_record(init_from.expanduser()).get("config", {}), "model")
     return any(trained.get(key) != value for key, value in _section(default, "model").items())
+
+
+def _needs_more_envs(default: dict[str, Any], given: dict[str, Any]) -> bool:
+    envs = _section(default, "env").get("num_envs")
+    if envs is None or "num_envs" in _section(given, "env"):
+        return False
+    shares = _section(given, "actors").get("count"), _section(given, "algorithm").get("minibatches")
+    return any(isinstance(count, int) and count > envs for count in shares)
 
 
 def _section(values: dict[str, Any], name: str) -> dict[str, Any]:

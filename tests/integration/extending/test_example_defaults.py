@@ -22,8 +22,9 @@ def config_of(tmp_path, monkeypatch):
 
     def run(algorithm, *arguments):
         monkeypatch.setattr(sys, "argv", ["train.py", *arguments])
-        with pytest.raises(SystemExit, match="0"):
+        with pytest.raises(SystemExit) as ending:
             runpy.run_path(str(ROOT / "examples" / algorithm / "train.py"))
+        assert ending.value.code == 0
         return found.pop()
 
     return run
@@ -57,9 +58,26 @@ def test_flags_win_over_the_quick_start_and_leave_the_rest_of_it(config_of):
         (["--algo", "ppo"], {"algorithm.name": "ppo"}),
         (["--model", MODEL], {"model.source": MODEL}),
         (["--init-from", "impala-pong"], {}),
-        (["--init-from", "impala-pong-v5"], {}),
+        (["--init-from", "impala-pong-v5", "--init-layers", "encoder"], {}),
+        (["--set", "actors.count=32"], {"actors.count": 32}),
+        (["--set", "algorithm.minibatches=32"], {"algorithm.minibatches": 32}),
     ],
 )
 def test_another_agent_gets_the_quick_start_s_task_without_its_tuning(config_of, arguments, settings):
     task = {"steps": 2_000_000, "env.name": "ALE/Pong-v5", "algorithm.name": "impala"}
     assert config_of("impala", *arguments) == resolve([layer_from_pairs("test", task | settings)])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings"),
+    [
+        (["--env", "ALE/Pong-v5"], {"env.name": "ALE/Pong-v5"}),
+        (["--set", "env.sticky_actions=0.25"], {"env.sticky_actions": 0.25}),
+        (["mine.yaml"], {"seed": 3}),
+    ],
+)
+def test_a_chosen_environment_or_a_config_file_gets_none_of_the_quick_start(tmp_path, config_of, arguments, settings):
+    (tmp_path / "mine.yaml").write_text("seed: 3")
+    assert config_of("impala", *arguments) == resolve(
+        [layer_from_pairs("test", settings | {"algorithm.name": "impala"})]
+    )
