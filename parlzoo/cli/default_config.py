@@ -1,11 +1,14 @@
 """How a training script's own config gives way to its user's flags."""
 
 import dataclasses
+import logging
 from pathlib import Path
 from typing import Any
 
 from parlzoo.config import Layer, merge, registry
 from parlzoo.training import initial_weights
+
+_log = logging.getLogger("parlzoo")
 
 
 def put_under(layers: list[Layer], default: Layer, init_from: Path | None) -> list[Layer]:
@@ -18,8 +21,12 @@ def put_under(layers: list[Layer], default: Layer, init_from: Path | None) -> li
     if _section(given, "env").keys() & {"name", *registry.parse_env(name).settings}:
         return layers
     if _is_another_agent(default.values, given, init_from) or _needs_more_envs(default.values, given):
+        if any(_section(default.values, key).keys() - {"name"} for key in ("env", "model", "algorithm")):
+            _log.info("The tuning in %s does not suit these flags, so the defaults take its place.", default.origin)
         task = {key: value for key, value in default.values.items() if key not in ("model", "algorithm")}
         default = dataclasses.replace(default, values=task | {"env": {"name": name}})
+    elif _section(given, "model").get("core") == "none":  # the model's tuning is what its core reads
+        default = dataclasses.replace(default, values=default.values | {"model": {}})
     return [default, *layers]
 
 

@@ -81,3 +81,18 @@ def test_a_chosen_environment_or_a_config_file_gets_none_of_the_quick_start(tmp_
     assert config_of("impala", *arguments) == resolve(
         [layer_from_pairs("test", settings | {"algorithm.name": "impala"})]
     )
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "arguments", "remarks"),
+    [("impala", ["--algo", "ppo"], 1), ("impala", ["--seed", "2"], 0), ("a2c", ["--algo", "ppo"], 0)],
+)
+def test_a_script_says_when_it_sets_its_tuning_aside(config_of, capsys, algorithm, arguments, remarks):
+    config_of(algorithm, *arguments)
+    assert capsys.readouterr().err.count("does not suit these flags") == remarks
+
+
+def test_a_baseline_with_no_core_keeps_the_tuning_that_needs_none(config_of):
+    """Or it would be warned of a key that the user never set."""
+    config = config_of("impala", "--set", "model.core=none")
+    assert (config.algorithm.gamma, config.env.num_envs, config.model.previous_action) == (0.99, 16, False)
