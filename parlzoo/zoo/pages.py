@@ -201,7 +201,7 @@ def _examples(root: Path, found: list[Card], top: str) -> str:
         link = f"({top}{path.relative_to(root).as_posix()})"
         card = _trained_from(resolve([read_file(path)]), found)
         if card is None:
-            return f"[not trained]{link}"
+            return f"[no agent]{link}"
         steps = card.agent.steps
         how_far = f"to {_millions(steps)}" if recipes.ended_early(card.config, steps) else "to the end"
         return f"[trained {how_far}]{link}: {_link(card, top)}"

@@ -14,6 +14,7 @@ from parlzoo.families.atari.comparison import is_unequal, millions, published_no
 from parlzoo.families.atari.scores import PUBLISHED_AGENTS
 
 _WIDTH, _LINE = 6.5, 0.26  # inches
+_SPREAD = 0.7  # the share of a line's height that our markers divide among them
 _MAX_NAMED = 40  # agents in the legend
 _OUR_MARKERS, _THEIR_MARKERS = "oPX*", "vsD"
 _TICKS = (-100, -10, -1, -0.5, 0, 0.25, 0.5, 0.75, 1, 2, 5, 10, 30, 100, 1000)
@@ -65,8 +66,9 @@ def _draw_scores(axes: Axes, lines: list[list[Row]]) -> None:
             axes.plot(*zip(*points, strict=True), marker, color="dimgrey", fillstyle="none", label=title)
     ours = defaultdict(list)
     for y, rows in enumerate(lines):
-        for row in rows:
-            ours[row["agent"]].append((row["human_normalized"], y))
+        # Our agents stand one above another within a line, so that equal scores don't hide each other.
+        for place, row in enumerate(sorted(rows, key=lambda row: natural(row["agent"]))):
+            ours[row["agent"]].append((row["human_normalized"], y + _SPREAD * ((place + 0.5) / len(rows) - 0.5)))
     for index, agent in enumerate(sorted(ours, key=natural)):
         label = textwrap.fill(ascii(agent)[1:-1], 90, max_lines=4)  # the font may lack any other character
         marker = _OUR_MARKERS[index // 10 % len(_OUR_MARKERS)]

@@ -198,4 +198,6 @@ def test_the_figure_has_a_line_for_each_game_and_budget():
     assert labels == [["Pong, 10M frames", "Qbert, 1M frames against their 4M"], ["30 to 45 min", "30 min"]]
     points = {line.get_label(): line.get_xydata() for line in axes.lines}
     np.testing.assert_allclose(points["IQN"], [[1.017, 0], [0.172, 1]], atol=1e-3)
-    np.testing.assert_allclose(points["ppo"], [[0.5, 0], [0.5, 1]])
+    # The two tie in Pong, and both show. Alone in Qbert, PPO is on the line.
+    np.testing.assert_allclose(points["a2c"], [[0.5, -0.175]])
+    np.testing.assert_allclose(points["ppo"], [[0.5, 0.175], [0.5, 1]])

@@ -185,7 +185,7 @@ def test_an_example_holds_only_what_differs_from_the_defaults(path):
 
 def test_an_example_that_no_agent_was_trained_from_says_what_it_inherits():
     manual = (ROOT / "docs/zoo.md").read_text(encoding="utf-8")
-    untrained = [path for path in EXAMPLES if f"[not trained](../{path.relative_to(ROOT).as_posix()})" in manual]
+    untrained = [path for path in EXAMPLES if f"[no agent](../{path.relative_to(ROOT).as_posix()})" in manual]
     assert untrained and all(path.read_text(encoding="utf-8").startswith("# Inherits ") for path in untrained)
 
 

@@ -241,10 +241,10 @@ def test_the_manual_tells_trained_examples_from_untried_ones(run, publish, games
     assert publish("--note", "The *only* run.")[0] == 0
     assert r"| Note | The \*only\* run. |" in (tmp_path / "models" / NAME / cards.PAGE).read_text("utf-8")
     manual = (tmp_path / "docs/zoo.md").read_text()
-    assert "[not trained](../examples/a2c/configs/other.yaml)" in manual
+    assert "[no agent](../examples/a2c/configs/other.yaml)" in manual
     assert f"[trained to 0.0M](../examples/a2c/configs/same.yaml): [`{NAME}`](../models/{NAME}/README.md)" in manual
     assert publish("--force", "--history", "It began with other weights.")[0] == 0
-    assert "[not trained](../examples/a2c/configs/same.yaml)" in (tmp_path / "docs/zoo.md").read_text()
+    assert "[no agent](../examples/a2c/configs/same.yaml)" in (tmp_path / "docs/zoo.md").read_text()
 
 
 @pytest.mark.parametrize(
