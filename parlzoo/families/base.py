@@ -109,6 +109,10 @@ class Family:
         """What this spelling of a name lays over `defaults`. Unlike `implied_settings`, the user may change them."""
         return {}
 
+    def versioned_name(self, config: EnvConfig) -> str:
+        """The spelling that a run's settings amount to, as its config keeps only the canonical name."""
+        return config.name
+
     def translate(self, layers: Sequence[Layer], kind: Kind, problems: list[str]) -> Sequence[Layer]:
         """The layers, with any in this family's own format put into parlzoo's keys. It is asked for every config."""
         return layers

@@ -65,6 +65,10 @@ class Entry:
         return self.config.env.name
 
     @property
+    def versioned_env(self) -> str:
+        return self.family.versioned_name(self.config.env)
+
+    @property
     def episode_budget(self) -> int | None:
         """Set where a fixed number of episodes ends a run, and one run of each environment is the rule."""
         return self.family.episode_budget(self.env)

@@ -15,7 +15,7 @@ from typing import TypeVar
 from parlzoo.common import sources
 from parlzoo.common.markup import natural
 from parlzoo.reports.entries import Entry
-from parlzoo.reports.settings import UNSET, Settings, defaults_for, differing, settings_of
+from parlzoo.reports.settings import INIT_FROM, UNSET, Settings, defaults_for, differing, settings_of_run
 
 _DEFAULT = "default"
 _T = TypeVar("_T")
@@ -73,7 +73,8 @@ def group(entries: list[Entry]) -> list[Group]:
     """Also marks each later run of a seed that its cell already has."""
     groups: list[Group] = []
     for of_algorithm in bucket(entries, lambda entry: entry.config.algorithm.name).values():
-        cells = [cell for on_env in bucket(of_algorithm, lambda entry: entry.env).values() for cell in _cells(on_env)]
+        by_version = bucket(of_algorithm, lambda entry: entry.versioned_env)
+        cells = [cell for on_env in by_version.values() for cell in _cells(on_env)]
         groups += (Group(sorted(part, key=lambda cell: natural(cell.env))) for part in _split(cells))
     _label(groups)
     return sorted(groups, key=lambda each: natural(each.label))
@@ -81,12 +82,12 @@ def group(entries: list[Entry]) -> list[Group]:
 
 def _cells(entries: list[Entry]) -> Iterator[Cell]:
     defaults = defaults_for(entries)
-    for alike in bucket(entries, lambda entry: frozenset(settings_of(entry.config).items())).values():
+    for alike in bucket(entries, lambda entry: frozenset(settings_of_run(entry).items())).values():
         for same_seed in bucket((entry for entry in alike if entry.counted), lambda e: e.config.seed).values():
             for repeat in same_seed[1:]:
                 repeat.status = "repeated seed"
         alike.sort(key=lambda entry: entry.config.seed)
-        yield Cell(alike[0].env, settings_of(alike[0].config), defaults, alike)
+        yield Cell(alike[0].env, settings_of_run(alike[0]), defaults, alike)
 
 
 def _contested(cells: Iterable[Cell]) -> list[str]:
@@ -150,7 +151,8 @@ def _label(groups: list[Group]) -> None:
         for each in siblings:
             # Against another algorithm, only what the user chose is worth naming.
             chosen = [key for key in anywhere if not all(cell.is_default(key) for cell in each.cells)]
-            each.keys = [key for key in dict.fromkeys([*among_siblings, *chosen]) if _is_set(each, key)]
+            # Trained weights are a head start, so they are named even with no rival.
+            each.keys = [key for key in dict.fromkeys([*among_siblings, *chosen, INIT_FROM]) if _is_set(each, key)]
             label = " ".join([algorithm, *(f"{key}={_shown(each, key, short)}" for key in each.keys)])
             seen[label] += 1
             each.label = label if seen[label] == 1 else f"{label} ({seen[label]})"

@@ -4,7 +4,7 @@ import functools
 import json
 from collections.abc import Iterable, Sequence
 
-from parlzoo.config import Config, Kind, layer_from_pairs, resolve
+from parlzoo.config import Config, Kind, Layer, layer_from_pairs, resolve
 from parlzoo.config.defaults import KINDS
 from parlzoo.errors import UserError
 from parlzoo.reports.entries import Entry
@@ -12,6 +12,7 @@ from parlzoo.reports.entries import Entry
 Settings = dict[str, str]
 
 UNSET = "unset"
+INIT_FROM = "init_from"  # no key of a config, but it sets a run apart as one does
 _NO_EFFECT = (
     "seed",
     "device",
@@ -39,14 +40,19 @@ def settings_of(config: Config) -> Settings:
     }
 
 
+def settings_of_run(entry: Entry) -> Settings:
+    return settings_of(entry.config) | ({INIT_FROM: entry.init_from} if entry.init_from else {})
+
+
 def defaults_for(entries: Sequence[Entry]) -> Settings:
-    """The default settings of some runs, which share an algorithm and an environment."""
-    first = entries[0]
+    """The default settings of some runs, which share an algorithm and a version of an environment."""
+    first, algorithm = entries[0], entries[0].config.algorithm.name
+    version = Layer("the report", first.family.version_defaults(first.versioned_env, algorithm))
 
     def defaults(env: str, kind: Kind) -> Settings:
-        pairs = {"algorithm.name": first.config.algorithm.name, "env.name": env}
+        pairs = {"algorithm.name": algorithm, "env.name": env}
         try:
-            return settings_of(resolve([layer_from_pairs("the report", pairs)], kind))
+            return settings_of(resolve([version, layer_from_pairs("the report", pairs)], kind))
         except UserError:  # the user's own environment need not be on this machine
             return {}
 
@@ -62,7 +68,8 @@ def differing(all_settings: Iterable[Settings]) -> list[str]:
     keys = []
     for key in dict.fromkeys(key for settings in each for key in settings):
         # One algorithm or model lacks the keys of another, whereas an argument that is left out is a choice.
-        if len({settings.get(key, UNSET) for settings in each if key in settings or "kwargs." in key}) > 1:
+        is_optional = "kwargs." in key or key == INIT_FROM
+        if len({settings.get(key, UNSET) for settings in each if key in settings or is_optional}) > 1:
             keys.append(key)
     if _SEQUENCE in keys and all(settings[_SEQUENCE] == settings[_ROLLOUT] for settings in each):
         keys.remove(_SEQUENCE)

@@ -1,6 +1,7 @@
 """Run folders that are written and not trained, so that a report's answers are known."""
 
 import json
+import shutil
 
 from parlzoo.common import storage
 from parlzoo.config import layer_from_pairs, resolve
@@ -28,6 +29,14 @@ def write_run(
     write_metrics(path, lines)
     storage.write_checkpoint(checkpoints.path_for(path, last), {}, {"config": config, "finished": finished})
     return Run(path)
+
+
+def began_from(run, weights):
+    """Records what `--init-from` does."""
+    (path,) = checkpoints.all_in(run.path)
+    record = {"config": storage.read_record(path)["config"], "finished": True, "init_from": weights}
+    shutil.rmtree(path)
+    storage.write_checkpoint(path, {}, record)
 
 
 def write_metrics(path, lines):

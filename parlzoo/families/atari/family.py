@@ -53,6 +53,9 @@ class Atari(Family):
     def version_defaults(self, name: str, algorithm: str) -> Values:
         return _V5 if names.is_v5(name) else {}
 
+    def versioned_name(self, config: EnvConfig) -> str:
+        return names.v5_id(config.name) if config.sticky_actions == names.STICKY_ACTIONS else config.name
+
     def remarks(self, layers: Sequence[Layer], config: Config) -> Iterator[str]:
         game = config.env.name
         stored = any("versions" in layer.values for layer in layers)  # a run's own config, as on a resume

@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pytest
 from PIL import Image
-from report_runs import flags, write_metrics, write_run
+from report_runs import began_from, flags, write_metrics, write_run
 
 from parlzoo.families.atari import comparison, figure, names, scores
 from parlzoo.reports import report
@@ -201,3 +201,38 @@ def test_the_figure_has_a_line_for_each_game_and_budget():
     # The two tie in Pong, and both show. Alone in Qbert, PPO is on the line.
     np.testing.assert_allclose(points["a2c"], [[0.5, -0.175]])
     np.testing.assert_allclose(points["ppo"], [[0.5, 0.175], [0.5, 1]])
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_runs_from_other_weights_are_agents_of_their_own(tmp_path, seed):
+    began_from(write_game(tmp_path / "a", score=20.0, seed=seed), "a2c-pong-v5")
+    began_from(write_game(tmp_path / "b", score=15.0), "ppo-pong")
+    write_game(tmp_path / "c", score=10.0)
+    result = report(tmp_path, None)
+    assert [(row["agent"], row["seeds"], row["score"]) for row in result["atari_games"]] == [
+        ("ppo", 1, 10),
+        ("ppo init_from=a2c-pong-v5", 1, 20),
+        ("ppo init_from=ppo-pong", 1, 15),
+    ]
+    assert not flags(result, "repeated seed")
+
+
+@pytest.mark.parametrize(("others", "label"), [([], "ppo init_from=old"), (["Qbert"], "ppo init_from=old/unset")])
+def test_an_agent_from_other_weights_says_so_with_no_rival_beside_it(tmp_path, others, label):
+    began_from(write_game(tmp_path), "old")
+    for game in others:
+        write_game(tmp_path, game)
+    assert {row["agent"] for row in report(tmp_path, None)["atari_games"]} == {label}
+
+
+@pytest.mark.parametrize(
+    ("rival", "more", "labels"),
+    [
+        ("ALE/Pong-v5", {"steps": 10**6}, ["a2c", "ppo steps=1000000"]),
+        ("Pong", {}, ["a2c env.sticky_actions=0.25", "ppo"]),
+    ],
+)
+def test_the_defaults_of_v5_are_not_named_as_choices(tmp_path, rival, more, labels):
+    write_run(tmp_path / "a", "ALE/Pong-v5", more={"algorithm.name": "a2c"})
+    write_run(tmp_path / "b", rival, more=more)
+    assert [row["agent"] for row in report(tmp_path, None)["results"]] == labels
