@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from parlzoo.runs import catalogue
 from parlzoo.zoo import cards, pages
@@ -20,10 +20,17 @@ def run(options: argparse.Namespace, say: Callable[..., None]) -> None:
     if not found:
         say(f"There are no agents in {home}.")
         return
-    rows = [pages.HEADINGS, *([card.name, *pages.row(card, card.agent)] for card in found)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *numbers in rows:
-        say(name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), sep="  ")
+    if sticky := [[card.name, *pages.v5_row(card)] for card in found if card.is_sticky]:
+        say(_columns([pages.V5_HEADINGS, *sticky]))
+        say("DQN, Rainbow and IQN are Google's Dopamine baselines at the same frames, and were tuned for 200M.")
+        say("A training score is of the last tenth of a run, or with a † of an earlier tenth.\n")
+    if plain := [[card.name, *pages.row(card, card.agent)] for card in found if not card.is_sticky]:
+        say(_columns([pages.HEADINGS, *plain]) + "\n")
     if any(card.note for card in found):
-        say("\nBefore you quote a score, read its note in: parlzoo zoo --json")
-    say(f"\nWatch one: parlzoo play {found[0].name}")
+        say("Before you quote a score, read its note in: parlzoo zoo --json")
+    say(f"Watch one: parlzoo play {found[0].name}")
+
+
+def _columns(rows: list[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]) for name, *rest in rows)

@@ -75,6 +75,8 @@ class Card(BaseModel):
             "name": self.name,
             "algorithm": self.config.algorithm.name,
             "env": self.config.env.name,
+            "sticky_actions": self.config.env.sticky_actions,
+            "training_score": agent.last_tenth,
             "mean": agent.plain.mean,
             "std": agent.plain.std,
             "games": len(agent.plain.returns),

@@ -17,10 +17,12 @@ from parlzoo.zoo.cards import Card, Result, Score
 
 HEADINGS = ("Agent", "Score", "Sticky actions", "Memory wiped", "Human-normalised", "Steps", "Minutes")
 _CHINESE = ("智能体", "得分", "粘滞动作下得分", "清空记忆后得分", "人类归一化得分", "步数", "训练时长（分钟）")
-_V5 = ("Agent", "Training score", *published.PUBLISHED_AGENTS.values(), "Evaluation", "Memory wiped", "Minutes")
-_V5_CHINESE = ("智能体", "训练得分", *_V5[2:5], "评估得分", "清空记忆后得分", "训练时长（分钟）")
+_PUBLISHED = tuple(published.PUBLISHED_AGENTS.values())
+V5_HEADINGS = ("Agent", "Training score", *_PUBLISHED, "Evaluation", "Memory wiped", "Minutes")
+_V5_CHINESE = ("智能体", "训练得分", *_PUBLISHED, "评估得分", "清空记忆后得分", "训练时长（分钟）")
 MANUAL, FIGURE = "docs/zoo.md", "docs/images/zoo-v5.png"
-_PAGES = {"README.md": (HEADINGS, _V5), "README_cn.md": (_CHINESE, _V5_CHINESE), MANUAL: (HEADINGS, _V5)}
+_ENGLISH = (HEADINGS, V5_HEADINGS)
+_PAGES = {"README.md": _ENGLISH, "README_cn.md": (_CHINESE, _V5_CHINESE), MANUAL: _ENGLISH}
 
 
 def stale(root: Path) -> dict[Path, str]:
@@ -32,8 +34,9 @@ def stale(root: Path) -> dict[Path, str]:
         if (text := _read(root / page)) is not None:
             top = "../" * page.count("/")
             plain = ([_link(card, top), *row(card, card.agent)] for card in found if not card.is_sticky)
-            sticky = ([_link(card, top), *_v5_row(card)] for card in found if card.is_sticky)
-            text = _fill(_fill(text, "zoo-agents", _table(headings, plain)), "zoo-v5", _table(v5_headings, sticky))
+            text = _fill(text, "zoo-agents", _table(headings, plain))
+            for marker, listed in _v5_tables(found).items():
+                text = _fill(text, marker, _table(v5_headings, ([_link(card, top), *v5_row(card)] for card in listed)))
             text = _fill(text, "zoo-medians", medians)
             if "<!-- zoo-examples -->" in text:
                 text = _fill(text, "zoo-examples", _examples(root, found, top))
@@ -61,7 +64,7 @@ def row(card: Card, result: Result) -> list[str]:
     return [*scores, _percent(card.normalized(result.plain)), _millions(result.steps), f"{result.minutes:.0f}"]
 
 
-def _v5_row(card: Card) -> list[str]:
+def v5_row(card: Card) -> list[str]:
     """The published scores are left out unless they are for the same number of frames."""
     agent, rom, frames = card.agent, names.parse(card.config.env.name).rom, FRAME_SKIP * card.agent.steps
     at = published.published_frames_for(frames)
@@ -70,6 +73,13 @@ def _v5_row(card: Card) -> list[str]:
     scores = (agent.last_tenth, *theirs, agent.plain.mean, agent.wiped.mean)
     ours, *others = ("" if score is None else _number(score) for score in scores)
     return [ours if agent.tenth == 10 else f"{ours}†", *others, f"{agent.minutes:.0f}"]  # the pages explain the dagger
+
+
+def _v5_tables(found: list[Card]) -> dict[str, list[Card]]:
+    """The agents for each marker: all of them, or one algorithm's."""
+    sticky = [card for card in found if card.is_sticky]
+    own = {f"zoo-v5-{name}": [card for card in sticky if card.config.algorithm.name == name] for name in ALGORITHMS}
+    return {"zoo-v5": sticky, **own}
 
 
 def _compared(found: list[Card]) -> list[Row]:
@@ -92,7 +102,7 @@ def _medians(found: list[Card]) -> str:
         for row in rows
         if not comparison.is_unequal(row)
     ]
-    headings = ("Games", "Algorithm", "Median human-normalised score", *published.PUBLISHED_AGENTS.values())
+    headings = ("Games", "Algorithm", "Median human-normalised score", *_PUBLISHED)
     return _table(headings, cells) if cells else "No algorithm has played all of Atari-5 yet, so there is no median."
 
 

@@ -223,3 +223,14 @@ def test_a_wheel_built_from_the_sdist_holds_the_zoo(tmp_path):
     assert paths == [site.resolve() / "parlzoo/_models" / name for name in sorted([*AGENTS, TINY])]
     installed("play", TINY, "--max-steps", "5")
     assert (tmp_path / f"{TINY}.gif").is_file()
+
+
+def test_the_list_gives_a_v5_agent_its_training_score_and_the_published_ones(cli):
+    agent = cards.read_card(ROOT / "models/a2c-pong-v5").agent
+    v5, deterministic, *_ = cli("zoo").out.split("\n\n")
+    (cells,) = (line.split() for line in v5.splitlines() if line.startswith("a2c-pong-v5 "))
+    assert cells[1:6] == [f"{agent.last_tenth:.1f}", "6.3", "15.2", "15.2", f"{agent.plain.mean:.1f}"]
+    assert "Training score" in v5 and "Sticky actions" in deterministic and "-v5" not in deterministic
+    listed = {entry["name"]: entry for entry in json.loads(cli("zoo", "--json").out)}
+    assert listed["a2c-pong-v5"]["training_score"] == agent.last_tenth
+    assert [listed[name]["sticky_actions"] for name in ("a2c-pong-v5", "a2c-pong")] == [0.25, 0]

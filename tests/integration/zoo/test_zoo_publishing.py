@@ -219,6 +219,15 @@ def test_the_manual_has_a_median_once_a_subset_is_played_and_a_figure(tmp_path):
     assert (tmp_path / pages.FIGURE).read_bytes() != before
 
 
+@pytest.mark.parametrize(("marker", "rows"), [("zoo-v5", 2), ("zoo-v5-a2c", 1), ("zoo-v5-ppo", 0)])
+def test_a_table_may_keep_to_one_algorithm(tmp_path, marker, rows):
+    for name in ("a2c-pong-v5", "impala-pong-v5"):
+        shutil.copytree(ROOT / "models" / name, tmp_path / "models" / name)
+    (readme := tmp_path / "README.md").write_text(f"<!-- {marker} --><!-- /{marker} -->")
+    listed = re.findall(r"\[`(.+?)`\]", pages.stale(tmp_path)[readme])
+    assert listed == ["a2c-pong-v5", "impala-pong-v5"][:rows]
+
+
 @pytest.mark.parametrize(
     ("step", "cell", "in_table"),
     [(STOP, "3.0", "3.0"), (STOP * 0.85, "3.0 (from the 9th tenth, as no game ended later)", "3.0†")],
