@@ -237,7 +237,7 @@ def test_a_card_and_its_row_say_when_the_training_score_is_from_an_earlier_tenth
     result = publisher._open(run.path, "")._replace(lines=lines).result()
     card = cards.read_card(ROOT / "models/impala-pong-v5").model_copy(update={"agent": result})
     assert f"| Training games in the last tenth of the run | {cell} |" in pages.card_page(card)
-    assert pages._v5_row(card)[0] == in_table
+    assert pages.v5_row(card)[0] == in_table
 
 
 def test_the_manual_tells_trained_examples_from_untried_ones(run, publish, games, tmp_path):
