@@ -21,9 +21,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, Protocol
 
 import gymnasium
-import psutil
 
-from parlzoo.common import sources
+from parlzoo.common import processes, sources
 from parlzoo.common.console import escape_what_cannot_be_printed
 from parlzoo.config import registry
 from parlzoo.distributed.heartbeat import Heartbeat, Phase
@@ -98,15 +97,12 @@ class Worker:
         if self._closed:
             return
         self._closed = True
-        family: list[psutil.Process] = []
-        with contextlib.suppress(psutil.Error):
-            family = psutil.Process(self.process.pid).children(recursive=True) if self.process.poll() is None else []
+        family = processes.descendants(self.process.pid) if self.process.poll() is None else []
         self.send("close")
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(grace)
-        for process in [self.process, *family]:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+        self.process.kill()
+        processes.kill(family)
         self.process.wait()
         with contextlib.suppress(OSError):
             self.process.stdin.close()  # type: ignore[union-attr]

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -52,3 +53,13 @@ class Faulty(gymnasium.Env):
         observation[0] = np.nan if fault == "nan" else observation[0]
         result = observation, np.nan if fault == "nan reward" else float(action), self.steps % 5 == 0, False, {}
         return result[:4] if fault == "old gym" else result
+
+
+class Simulator:
+    """For a worker to host. It starts a process, writes its id to a file, and never ends it."""
+
+    def __init__(self, file, heartbeat):
+        file.write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+
+    def close(self):
+        pass

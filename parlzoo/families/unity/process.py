@@ -11,8 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import psutil
-
+from parlzoo.common import processes
 from parlzoo.errors import UserError
 from parlzoo.families.unity.options import UnityOptions
 
@@ -119,11 +118,10 @@ class PlayerProcess:
         """With whatever it started: it may be a script around the real player."""
         if os.name == "posix":
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+                os.killpg(self._process.pid, signal.SIGKILL)  # all at once, so that none starts another
+            processes.kill(processes.group(self._process.pid))
         elif self._process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                for child in psutil.Process(self._process.pid).children(recursive=True):
-                    child.kill()
+            processes.kill(processes.descendants(self._process.pid))
         self._process.kill()
         self._process.wait()
 
