@@ -39,5 +39,6 @@ def kill(processes: Sequence[psutil.Process]) -> None:
 def _runs(process: psutil.Process) -> bool:
     """`psutil.wait_procs` would also wait for zombies, which a container with no init never clears."""
     with contextlib.suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        # Linux calls a process a zombie once its first thread has ended, while the others still hold its ports.
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
     return False

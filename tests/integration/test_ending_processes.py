@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import sys
 import threading
 
 import faulty
@@ -61,6 +62,17 @@ def test_what_a_workers_environment_started(tmp_path, slow_to_die):
     assert is_alive(child)
     worker.close()
     assert not is_alive(child)
+
+
+def test_threads_that_outlive_the_first(tmp_path, slow_to_die):
+    code = "import ctypes, threading; threading.Timer(600, id).start(); ctypes.CDLL(None).pthread_exit(None)"
+    with subprocess.Popen([sys.executable, "-c", code]) as process:
+        (tmp_path / "child").write_text(str(process.pid))
+        child = slow_to_die(tmp_path / "child")
+        wait_until(lambda: child.status() == psutil.STATUS_ZOMBIE)
+        assert child.num_threads() == 2
+        processes.kill([child])
+        assert child.num_threads() == 1
 
 
 def test_a_zombie_has_ended(monkeypatch):
