@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import textwrap
 from collections.abc import Callable, Sequence
 
 from parlzoo.runs import catalogue
@@ -26,7 +27,8 @@ def run(options: argparse.Namespace, say: Callable[..., None]) -> None:
         say("A training score is of the last tenth of a run, or with a † of an earlier tenth.\n")
     if plain := [[card.name, *pages.row(card, card.agent)] for card in found if not card.is_sticky]:
         say(_columns([pages.HEADINGS, *plain]) + "\n")
-    if any(card.note for card in found):
+    if noted := [card.name for card in found if card.note]:
+        say(textwrap.fill(f"These have a note: {', '.join(noted)}.", 120, break_on_hyphens=False))
         say("Before you quote a score, read its note in: parlzoo zoo --json")
     say(f"Watch one: parlzoo play {found[0].name}")
 
