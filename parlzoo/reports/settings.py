@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Iterable, Sequence
 
 from parlzoo.config import Config, Kind, Layer, layer_from_pairs, resolve
@@ -41,7 +42,9 @@ def settings_of(config: Config) -> Settings:
 
 
 def settings_of_run(entry: Entry) -> Settings:
-    return settings_of(entry.config) | ({INIT_FROM: entry.init_from} if entry.init_from else {})
+    # The seeds of one sweep are one source, so that runs which each began from one of them pool.
+    source = re.sub(r"\bseed\d+\b", "seedN", entry.init_from or "")
+    return settings_of(entry.config) | ({INIT_FROM: source} if source else {})
 
 
 def defaults_for(entries: Sequence[Entry]) -> Settings:

@@ -8,7 +8,7 @@ from parlzoo.common import shell, storage
 from parlzoo.common.spaces import Spaces
 from parlzoo.compat.parl_weights import read_parl_weights
 from parlzoo.config import Config
-from parlzoo.runs.checkpoints import find_checkpoint
+from parlzoo.runs.checkpoints import FOLDER, find_checkpoint
 
 if TYPE_CHECKING:
     from parlzoo.core import Agent
@@ -31,6 +31,14 @@ def apply(agent: "Agent", weights: storage.Arrays, source: Path, spaces: Spaces)
     agent.set_weights(weights)
     saved = storage.read_statistics(checkpoint, storage.ENV_STATISTICS) if checkpoint else {}
     agent.env_statistics = {name: saved.get(name, own) for name, own in agent.env_statistics.items()}
+
+
+def name_of(source: Path) -> str:
+    """What a run records of where it began. Runs call their checkpoints alike, so one has its run's name too."""
+    path = source.expanduser().resolve()
+    if path.is_file() and (path.parent / storage.RECORD).is_file():
+        path = path.parent
+    return f"{path.parent.parent.name}@{path.name}" if path.parent.name == FOLDER else path.name
 
 
 def what_differs(source: Path, config: Config) -> str:

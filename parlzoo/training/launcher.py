@@ -159,13 +159,13 @@ class Request:
             kept = {
                 "copies": digests,
                 storage.FIRST_RELEASE: agent_spec.first_release,
-                "init_from": self.init_from.resolve().name if self.init_from else record.get("init_from"),
+                "init_from": initial_weights.name_of(self.init_from) if self.init_from else record.get("init_from"),
             }
             if self.force and folder.exists(run):
                 actors.wait()  # the old run goes only once the new one has played
                 folder.clear(run)
                 copies.prune(run.path, digests.values())
-            _announce(run, agent_spec, agent)
+            _announce(run, agent_spec, agent, env_spec.family.versioned_name(config.env))
             Trainer(run, agent_spec, env_spec, agent, progress, protocol, callbacks, kept).train(actors, interrupts)
 
     def _layers(self) -> list[Layer]:
@@ -228,11 +228,11 @@ def _take_up(run: Run, checkpoint: Path, record: dict[str, Any], actors: "ActorP
     progress.best_score, progress.best_step = checkpoints.best_intact(run.path)
 
 
-def _announce(run: Run, agent_spec: "AgentSpec", agent: "Agent") -> None:
+def _announce(run: Run, agent_spec: "AgentSpec", agent: "Agent", env: str) -> None:
     from parlzoo.core.built_in_model import encoder_names
 
     config = agent_spec.config
-    _log.info("Training %s on %s (%s) in %s", config.algorithm.name, config.env.name, agent.algorithm.device, run.path)
+    _log.info("Training %s on %s (%s) in %s", config.algorithm.name, env, agent.algorithm.device, run.path)
     _log.info("Curves: visualdl --logdir %s --host 127.0.0.1 --disable-telemetry", shell.quote(str(run.path.parent)))
     if not config.model.source:
         names = encoder_names(agent_spec.spaces.observation, config.model)

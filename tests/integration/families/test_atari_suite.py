@@ -74,6 +74,12 @@ def test_training_makes_the_remark_once_and_a_resume_does_not(cli):
     assert json.loads(again.out)["env"]["name"] == "Pong" and "deterministic" not in again.err
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("env", ["Pong", "ALE/Pong-v5"])
+def test_training_names_the_protocol_that_it_plays(cli, env):
+    assert f" on {env} (cpu) in " in cli(*tiny_runs.flags(env=env, steps=tiny_runs.BATCH)).err
+
+
 class Losses(Callback):
     """The log leaves out what is not finite, so each update is watched instead."""
 

@@ -217,6 +217,14 @@ def test_runs_from_other_weights_are_agents_of_their_own(tmp_path, seed):
     assert not flags(result, "repeated seed")
 
 
+@pytest.mark.parametrize("sources", [(1, 2, 3), (1, 1, 1)])
+def test_runs_from_the_seeds_of_one_sweep_are_one_agent(tmp_path, sources):
+    for seed, source in enumerate(sources, 1):
+        began_from(write_game(tmp_path / str(seed), score=float(seed), seed=seed), f"pre-seed{source}")
+    (row,) = report(tmp_path, None)["atari_games"]
+    assert (row["agent"], row["seeds"], row["score"]) == ("ppo init_from=pre-seedN", 3, 2)
+
+
 @pytest.mark.parametrize(("others", "label"), [([], "ppo init_from=old"), (["Qbert"], "ppo init_from=old/unset")])
 def test_an_agent_from_other_weights_says_so_with_no_rival_beside_it(tmp_path, others, label):
     began_from(write_game(tmp_path), "old")

@@ -232,15 +232,22 @@ def test_runs_with_no_id_never_share_a_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "source", ["runs/run", "runs/run/checkpoints/step-0000000128/weights.safetensors", "parl.ckpt"]
+    ("source", "name"),
+    [
+        ("runs/run", "run"),
+        ("runs/run/checkpoints/step-0000000128", "run@step-0000000128"),
+        ("runs/run/checkpoints/step-0000000128/weights.safetensors", "run@step-0000000128"),
+        ("parl.ckpt", "parl.ckpt"),
+    ],
 )
-def test_init_from_takes_the_weights_and_nothing_else(cli, run, tmp_path, source):
+def test_init_from_takes_the_weights_and_nothing_else(cli, run, tmp_path, source, name):
     (tmp_path / "parl.ckpt").write_bytes(pickle.dumps(weights(run.checkpoint), protocol=4))
     result = cli(*flags({"model.normalize": True}, algo="ppo", run_id="new", steps=1), "--init-from", source)
     assert result.status == 0, result.err
     first = checkpoints.path_for(tmp_path / "runs" / "new", 0)
     assert_same(weights(first), weights(run.checkpoint))
     assert storage.read_arrays(first, "optimizer")["steps"][0] == 0
+    assert storage.read_record(first)["init_from"] == name
 
 
 @pytest.mark.parametrize(
