@@ -9,3 +9,8 @@ algorithm:
   gamma: 0.99
   trace_lambda: 0.95
   rollout_length: 32
+  # Late in a run, rewards are rare, and smaller steps with a sharper policy win more of the long rallies.
+  learning_rate: 0.001
+  entropy_weight: 0.0015
+  entropy_schedule: linear
+  value_weight: 0.2
