@@ -226,9 +226,11 @@ def test_a_new_run_scales_continuous_actions_and_an_earlier_one_does_not(tmp_pat
     name = build(tmp_path, "--actions", "continuous")
     run = tiny_runs.train(tmp_path, {} if is_new else {"env.kwargs.scale_actions": False}, env=name, steps=16)
     if not is_new:  # as an earlier release wrote it
-        record, config = storage.read_record(run.checkpoint), run.path / "config.yaml"
-        del record["config"]["env"]["kwargs"]["scale_actions"]
-        storage.write_record(run.checkpoint, record)
+        for checkpoint in (run.path / "checkpoints").glob("step-*"):
+            record = storage.read_record(checkpoint)
+            del record["config"]["env"]["kwargs"]["scale_actions"]
+            storage.write_record(checkpoint, record)
+        config = run.path / "config.yaml"
         config.write_text(config.read_text().replace("    scale_actions: false\n", ""))
     policy = parlzoo.load(tiny_runs.train(tmp_path, env=name, steps=32, resume=True))
     assert policy.spaces.action == (Box(-np.inf, np.inf, (2,)) if is_new else Box(-1, 1, (2,)))

@@ -109,7 +109,8 @@ def test_restarts_are_bounded(cli, run, monkeypatch):
     result = train_with(cli, "killed", more={"actors.count": 1}, steps=10 * INTERVAL)
     assert result.status == 1
     assert "restarted 1 times, which is the limit" in result.err
-    assert_kept(result, run, 2 * LAST_GOOD)
+    assert "Restarting it (1 of 1), where it stood" in result.err  # and so it meets the same fault
+    assert_kept(result, run, LAST_GOOD)
 
 
 def test_a_loss_that_is_not_finite_reaches_no_checkpoint(tmp_path, run):
