@@ -36,8 +36,8 @@ def apply(agent: "Agent", weights: storage.Arrays, source: Path, spaces: Spaces)
 def name_of(source: Path) -> str:
     """What a run records of where it began. Runs call their checkpoints alike, so one has its run's name too."""
     path = source.expanduser().resolve()
-    if path.is_file() and (path.parent / storage.RECORD).is_file():
-        path = path.parent
+    if path.is_file():
+        path = _checkpoint_of(path) or path
     return f"{path.parent.parent.name}@{path.name}" if path.parent.name == FOLDER else path.name
 
 

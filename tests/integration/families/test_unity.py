@@ -226,7 +226,7 @@ def test_a_new_run_scales_continuous_actions_and_an_earlier_one_does_not(tmp_pat
     name = build(tmp_path, "--actions", "continuous")
     run = tiny_runs.train(tmp_path, {} if is_new else {"env.kwargs.scale_actions": False}, env=name, steps=16)
     if not is_new:  # as an earlier release wrote it
-        for checkpoint in (run.path / "checkpoints").glob("step-*"):
+        for checkpoint in checkpoints.all_in(run.path):
             record = storage.read_record(checkpoint)
             del record["config"]["env"]["kwargs"]["scale_actions"]
             storage.write_record(checkpoint, record)

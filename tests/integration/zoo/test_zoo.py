@@ -95,7 +95,9 @@ def test_the_list_needs_no_paddle(old_zoo):
 def test_the_list_leads_to_each_cards_note(old_zoo, cli, note):
     path = old_zoo / TINY / "card.json"
     path.write_text(json.dumps({**json.loads(path.read_bytes()), "note": note}))
-    assert (f"These have a note: {TINY}." in cli("zoo").out) == bool(note)
+    listed = cli("zoo").out
+    assert ("its note" in listed) == bool(note)
+    assert (f"These have a note: {TINY}." in listed) == bool(note)
     assert json.loads(cli("zoo", "--json").out)[0]["note"] == note
 
 
